@@ -1,0 +1,115 @@
+"""Whether a filter's standardised innovations look like the independent standard normals that its model promises.
+
+A fault is reported only if it is both beyond chance and large enough to matter to the error bars.
+"""
+
+import math
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.frames.arrays import Floats, Indices
+from priorly.statistics.serial import autocorrelations
+from priorly.statistics.tails import chi2_quantile, chi2_tail
+
+FALSE_ALARMS = 2e-4  # for each kind of fault, over all of a track's columns
+SPREAD_FACTOR = 1.15
+CORRELATION = 0.1
+LAGS = 5
+
+
+def judge_column(
+    name: str, innovations: Floats, readings: Floats, series: Indices | None, columns: int, gate: float | None
+) -> Iterator[str]:
+    """Concerns about one of `columns` measured columns. Rows are in order of time, and NaN where none was taken."""
+    if (blank := np.isnan(innovations)).any():
+        innovations, readings = innovations[~blank], readings[~blank]
+        series = None if series is None else series[~blank]
+    if (count := len(innovations)) == 0:
+        return
+    chance = FALSE_ALARMS / columns
+    if _wraps(innovations, readings):
+        yield f"{name} jumps by about 2π, as an angle does when it wraps. Unwrap it first, with numpy.unwrap."
+    wild = np.abs(innovations) > max(5.0, _beyond(chance / count))
+    if gate is None and 0 < wild.sum() <= max(1, count / 20):
+        yield (
+            f"{wild.sum():,} of {count:,} readings of {name} lie far from their prediction, by up to "
+            f"{np.abs(innovations).max():.3g} sd, and pull the estimate with them. If they are glitches, set a gate, "
+            "such as 0.999. If they are real jumps, raise the process noise."
+        )
+        innovations, series = innovations[~wild], None if series is None else series[~wild]
+    if len(innovations):
+        yield from _judge_spread(name, innovations, chance, 1.0 if gate is None else _variance_within(gate, columns))
+        yield from _judge_memory(name, innovations, series, chance)
+
+
+def judge_rejections(rejected: NDArray[np.bool_], gate: float) -> Iterator[str]:
+    """Concerns about the gate. `rejected` has the rows that held a reading, in order of time."""
+    rows, count = len(rejected), int(rejected.sum())
+    expected = rows * (1 - gate)
+    if count > 2 * expected + rows / 100 and _poisson_tail(count, expected) < FALSE_ALARMS:
+        yield (
+            f"The gate rejected {count:,} of {rows:,} readings, where chance explains {expected:.2g}. Unless the sensor "
+            "fails that often, the noise is set too low or the model cannot follow the motion: fit the noise, or widen "
+            "the gate."
+        )
+    if count:
+        edges = np.flatnonzero(np.diff(rejected, prepend=False, append=False))
+        longest = int((edges[1::2] - edges[::2]).max())
+        if longest >= 5 and rows * (1 - gate) ** longest < FALSE_ALARMS:
+            yield (
+                f"The gate rejected {longest:,} readings in a row, so the filter may have lost the track there. Look for "
+                "a real jump or a bad first reading, and raise the process noise or drop the gate."
+            )
+
+
+def _beyond(chance: float) -> float:
+    """The size that a standard normal exceeds with this chance."""
+    return -NormalDist().inv_cdf(chance / 2)
+
+
+def _poisson_tail(count: int, rate: float) -> float:
+    """A close upper bound on P(X >= count), for a count well above the rate."""
+    return math.exp(count * math.log(rate) - rate - math.lgamma(count + 1)) / (1 - rate / (count + 1))
+
+
+def _variance_within(gate: float, columns: int) -> float:
+    """The variance of a standard normal component, given that its row passed the gate."""
+    return (1 - chi2_tail(chi2_quantile(gate, columns), columns + 2)) / gate
+
+
+def _wraps(innovations: Floats, readings: Floats) -> bool:
+    if readings.min() < -1.2 * math.pi or readings.max() > 2.2 * math.pi or np.ptp(readings) > 2.4 * math.pi:
+        return False
+    return bool((np.abs(np.abs(np.diff(readings)[np.abs(innovations[1:]) > 4]) - 2 * math.pi) < 0.8).any())
+
+
+def _judge_spread(name: str, innovations: Floats, chance: float, expected: float) -> Iterator[str]:
+    count = len(innovations)
+    ratio = math.sqrt(float(innovations @ innovations) / count / expected)
+    # The cube root of a mean square is very nearly normal (Wilson and Hilferty).
+    score = (ratio ** (2 / 3) - 1 + 2 / (9 * count)) / math.sqrt(2 / (9 * count))
+    if abs(score) > _beyond(chance) and not 1 / SPREAD_FACTOR < ratio < SPREAD_FACTOR:
+        bars, change = ("narrow", "raise") if ratio > 1 else ("wide", "lower")
+        yield (
+            f"The innovations of {name} are {ratio:.3g} times as large as the model expects, so the error bars are too "
+            f"{bars}. Fit the noise, or {change} the sensor's or the process's."
+        )
+
+
+def _judge_memory(name: str, innovations: Floats, series: Indices | None, chance: float) -> Iterator[str]:
+    for lag, (correlation, pairs) in enumerate(autocorrelations(innovations, series, LAGS), 1):
+        if abs(correlation) > max(CORRELATION, _beyond(chance / LAGS) / math.sqrt(pairs)):
+            remedy = (
+                "Either the sensor's errors persist from one reading to the next, or the model lags the motion. Try a "
+                "state for the sensor's drift, readings further apart, a model of higher order or more process noise."
+                if correlation > 0
+                else "The estimate chases noise, or the readings oscillate. Try less process noise, or states for the cycle."
+            )
+            yield (
+                f"The innovations of {name} are autocorrelated ({correlation:.2f} at lag {lag}), so the error bars cannot "
+                f"be trusted{' and are probably too narrow' * (correlation > 0)}. {remedy}"
+            )
+            return

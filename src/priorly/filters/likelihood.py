@@ -1,0 +1,118 @@
+"""A log prepared once for `fit`, which judges many models by it."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from priorly.filters import kalman
+from priorly.filters.track import Track
+from priorly.frames.arrays import Floats
+from priorly.frames.logs import NO_COLUMNS, Columns, Log
+from priorly.statistics.tails import chi2_quantile
+
+_SAMPLE_STRETCHES, _STRETCH_ROWS = 8, 2500
+_MOST_SCREENED = 0.3
+
+
+class Likelihood:
+    """The evidence of one log, as a function of the model.
+
+    A gate makes the evidence jump as readings cross its edge, and grow without limit as the noise goes to zero and all
+    are rejected. So the search never sees the gate: it sees the log with the rejected rows blanked, and `screened`
+    says which those are under the latest estimate.
+    """
+
+    def __init__(self, whole: Log, gate: float | None, blanked: Any = None, rough: bool = True) -> None:
+        self.whole, self.gate, self._rough = whole, gate, rough
+        self._blanked = np.zeros(len(whole), bool) if blanked is None else blanked
+        self.log = (
+            whole
+            if blanked is None
+            else whole.with_readings(np.where(blanked[:, None], np.nan, whole.readings.block()))
+        )
+        self._columns: dict[tuple[int, bool], Log] = {}
+        self._known: dict[tuple[int, Any], float] = {}
+
+    def __len__(self) -> int:
+        return len(self.log)
+
+    def __call__(self, model: Any) -> float:
+        """The log evidence. Independent axes are run apart and remembered, since a search moves one at a time."""
+        parts = model.independent_parts()
+        if not parts:
+            return float(model.log_evidence(self.log))
+        for key in enumerate(parts):
+            if key not in self._known:
+                self._known[key] = key[1].log_evidence(self.column(key[0], own_accuracy=True))
+        return sum(self._known[key] for key in enumerate(parts))
+
+    def column(self, index: int, own_accuracy: bool) -> Log:
+        """The log of one measured column."""
+        own_accuracy = own_accuracy and self.log.accuracy.width > 0
+        if (index, own_accuracy) not in self._columns:
+            readings = Columns(np.ascontiguousarray(self.log.readings.column(index)[:, None]))
+            accuracy = (
+                Columns(np.ascontiguousarray(self.log.accuracy.column(index)[:, None])) if own_accuracy else NO_COLUMNS
+            )
+            self._columns[index, own_accuracy] = replace(self.log, readings=readings, accuracy=accuracy)
+        return self._columns[index, own_accuracy]
+
+    def column_name(self, index: int) -> str:
+        names = self.log.labels.measures
+        return f"column {names[index]!r}" if names else "data" if self.log.readings.width == 1 else f"data[:, {index}]"
+
+    def sample(self) -> Self:
+        """A few stretches of a long log, on which a search can get close quickly. A short log is its own sample."""
+        log = self.log
+        if len(log) <= 2 * _SAMPLE_STRETCHES * _STRETCH_ROWS:
+            return self
+        # Stretches are counted in readings, so that a sensor which is seldom read gets its share.
+        positions = []
+        for index in range(log.readings.width):
+            read = np.flatnonzero(~np.isnan(log.readings.column(index)))
+            firsts = np.linspace(0, max(len(read) - _STRETCH_ROWS, 0), _SAMPLE_STRETCHES).astype(int)
+            positions += [read[first : first + _STRETCH_ROWS] for first in firsts]
+        edges = np.zeros(len(log) + 1, np.int32)
+        for stretch in filter(len, positions):
+            edges[stretch[0]] += 1
+            edges[stretch[-1] + 1] -= 1
+        kept = np.flatnonzero(edges[:-1].cumsum(dtype=np.int32))
+        if not 0 < len(kept) < len(log) // 2:
+            return self
+        breaks = (np.diff(kept) > 1) | (np.diff(log.bounds.searchsorted(kept, "right")) > 0)
+        return type(self)(log.taken(kept, np.concatenate([[0], 1 + np.flatnonzero(breaks), [len(kept)]])), None)
+
+    def screened(self, model: Any) -> Self | None:
+        """This log without the rows that the gate rejects under `model`, or None if it already is just that."""
+        if self.gate is None:
+            return None
+        if self._rough and (blanked := self._outliers(model)) is not None:
+            return type(self)(self.whole, self.gate, blanked)
+        blanked = self.whole.by_position(kalman.estimate(model.structure.system, self.whole, self.gate, False).rejected)
+        return (
+            None if np.array_equal(blanked, self._blanked) else type(self)(self.whole, self.gate, blanked, rough=False)
+        )
+
+    def _outliers(self, model: Any) -> Any:
+        """Wild readings inflate a first fit until the gate passes them. The median innovation still shows them up."""
+        assert self.gate is not None
+        innovations = np.abs(
+            self.log.by_position(kalman.estimate(model.structure.system, self.log, None, False).innovations)
+        )
+        wild = self._blanked.copy()
+        for column in innovations.T:
+            taken = column[~np.isnan(column)]
+            scale = np.median(taken) / chi2_quantile(0.5, 1) ** 0.5 if len(taken) else 1.0
+            if 0 < scale < 0.7:
+                wild |= column > scale * chi2_quantile(self.gate, 1) ** 0.5
+        return wild if self._blanked.sum() < wild.sum() <= _MOST_SCREENED * len(wild) else None
+
+    def reported(self, model: Any) -> float:
+        """The log evidence as `model.log_evidence` gives it, gate and all."""
+        return self(model) if self.gate is None else float(model.log_evidence(self.whole, gate=self.gate))
+
+    def residuals(self, model: Any) -> tuple[Floats, tuple[str, ...]]:
+        """The standardised innovations, and what is amiss with them."""
+        track: Track = model.filter(self.whole, gate=self.gate)
+        return track.innovations, track.concerns

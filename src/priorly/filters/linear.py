@@ -1,0 +1,137 @@
+"""Linear Gaussian models from their matrices."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from priorly.beliefs.normal import moments
+from priorly.errors import InputError
+from priorly.filters.continuous import power_series
+from priorly.filters.model import GaussianModel
+from priorly.filters.structure import Structure
+from priorly.filters.system import lay_out, packed
+from priorly.frames.arrays import Floats, distinct_names, finite_array
+from priorly.frames.intake import Needs
+from priorly.statistics.covariances import checked_covariance
+from priorly.summary import Summary, counted
+
+MOST_STATES = 512
+MOST_COLUMNS = 1024
+
+
+class LinearModel(GaussianModel):
+    """x[k+1] = transition @ x[k] + control @ u[k] + w and y[k] = observation @ x[k] + v.
+
+    `process_cov` and `noise_cov` are the covariances of w and v, and may be singular. Any matrix may have a leading
+    axis with one entry for each row of the data. `initial` is the belief about the state at the first row, before its
+    reading; None is the exact diffuse start.
+
+    >>> LinearModel([[1]], [[0]], [[1]], [[1]]).filter([2, 4]).mean.ravel()
+    array([2., 3.])
+    """
+
+    def __init__(
+        self,
+        transition: ArrayLike,
+        process_cov: ArrayLike,
+        observation: ArrayLike,
+        noise_cov: ArrayLike,
+        initial: Any = None,
+        control: ArrayLike | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        motion = {"transition": transition, "process_cov": process_cov}
+        self._structure = _structure(motion, observation, noise_cov, initial, control, names)
+
+    @classmethod
+    def continuous(
+        cls,
+        drift: ArrayLike,
+        diffusion_cov: ArrayLike,
+        observation: ArrayLike,
+        noise_cov: ArrayLike,
+        initial: Any = None,
+        control: ArrayLike | None = None,
+        names: Sequence[str] | None = None,
+    ) -> Self:
+        """dx = (drift @ x + control @ u) dt + dW, discretised exactly for each time step.
+
+        `diffusion_cov` is the covariance of dW per unit of time. Only `observation` and `noise_cov` may vary by step.
+        """
+        model, motion = cls.__new__(cls), {"drift": drift, "diffusion_cov": diffusion_cov}
+        model._structure = _structure(motion, observation, noise_cov, initial, control, names)
+        return model
+
+    @property
+    def structure(self) -> Structure:
+        return self._structure
+
+    def summary(self) -> Summary:
+        structure, needs = self.structure, self.structure.needs
+        facts = ("states", ", ".join(structure.name_states(None))), ("each row", counted(needs.measures, "reading"))
+        inputs = [("inputs", str(needs.inputs))] if needs.inputs else []
+        return Summary("LinearModel" + ".continuous" * structure.continuous, (*facts, *inputs))
+
+
+def _structure(
+    motion: dict[str, ArrayLike],
+    observation: ArrayLike,
+    noise_cov: ArrayLike,
+    initial: Any,
+    control: ArrayLike | None,
+    names: Sequence[str] | None,
+) -> Structure:
+    (moves, dynamics), (spreads, process) = motion.items()
+    dynamics = _matrix(dynamics, moves, "states", "states")
+    states = dynamics.shape[-1]
+    observation = _matrix(observation, "observation", "readings", states)
+    control = np.zeros((states, 0)) if control is None else _matrix(control, "control", states, "inputs")
+    measures, inputs = observation.shape[-2], control.shape[-1]
+    refuse_oversized(states, max(measures, inputs))
+    process, _ = checked_covariance(_matrix(process, spreads, states, states), spreads)
+    noise_cov, exact = checked_covariance(_matrix(noise_cov, "noise_cov", measures, measures), "noise_cov")
+
+    matrices = {
+        moves: dynamics,
+        spreads: process,
+        "control": control,
+        "observation": observation,
+        "noise_cov": noise_cov,
+    }
+    steps = {name: len(matrix) for name, matrix in matrices.items() if matrix.ndim == 3}
+    start, continuous = packed(initial, states), moves == "drift"
+    moving = power_series(dynamics, process, control) if continuous else (dynamics, process, control)
+    names = distinct_names(names, states) or (None if initial is None else moments(initial, "initial")[2])
+    name_states = partial(_own_names, names or tuple(f"x{i}" for i in range(states)))
+    system = lay_out(moving, observation, noise_cov, exact, start)
+    needs = Needs(measures, inputs)
+    return Structure(system, needs, continuous, dynamics, control, observation, noise_cov, exact, name_states, steps)
+
+
+def _own_names(names: tuple[str, ...], measures: tuple[str, ...] | None) -> tuple[str, ...]:
+    return names
+
+
+def _matrix(values: ArrayLike, name: str, rows: int | str, columns: int | str) -> Floats:
+    """A matrix, or one for each step. A size given as a word is free. A bare number will do for a 1 x 1 matrix."""
+    matrix = finite_array(values, name)
+    given = matrix.shape
+    matrix = matrix.reshape(1, 1) if matrix.ndim == 0 else matrix
+    sizes: dict[int | str, int] = {size: size for size in (rows, columns) if isinstance(size, int)}
+    wanted = zip((rows, columns), matrix.shape[-2:], strict=False)
+    if (
+        matrix.ndim not in (2, 3)
+        or not matrix.size
+        or any(sizes.setdefault(size, found) != found for size, found in wanted)
+    ):
+        raise InputError(f"{name} has shape {given}, but must be ({rows}, {columns}) or (steps, {rows}, {columns})")
+    return matrix
+
+
+def refuse_oversized(states: int, columns: int) -> None:
+    if states > MOST_STATES or columns > MOST_COLUMNS:
+        limit = f"{MOST_STATES} states and {MOST_COLUMNS:,} readings or inputs in a row"
+        raise InputError(f"the model has {states:,} states and {columns:,} columns; the limit is {limit}")

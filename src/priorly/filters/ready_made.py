@@ -1,0 +1,148 @@
+"""The ready-made models: a level, a velocity or an acceleration that wanders as a random walk, along each axis."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from priorly.errors import InputError
+from priorly.filters.continuous import power_series
+from priorly.filters.likelihood import Likelihood
+from priorly.filters.linear import MOST_STATES
+from priorly.filters.model import GaussianModel
+from priorly.filters.starting import starting_noise
+from priorly.filters.structure import Structure
+from priorly.filters.system import PowerSeries, lay_out, packed
+from priorly.frames.arrays import LARGEST, Floats, number, whole_number
+from priorly.frames.intake import Needs
+from priorly.statistics.parameters import Parameter
+from priorly.summary import Summary
+
+_SUFFIXES = ("", "_velocity", "_acceleration")
+
+
+@dataclass(frozen=True, repr=False)
+class Kinematic(GaussianModel):
+    """Integrated white noise along independent axes, whose positions are read. See the three subclasses."""
+
+    process_sd: float | Sequence[float]
+    noise_sd: float | str | Sequence[float | str]
+    axes: int = 1
+    initial: Any = None
+    order: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        axes = whole_number(self.axes, "axes", 1, MOST_STATES // self.order)
+        self.__dict__.update(
+            axes=axes,
+            _process=_for_each_axis(self.process_sd, "process_sd", axes),
+            _noise=_for_each_axis(self.noise_sd, "noise_sd", axes),
+            _start=None if self.initial is None else packed(self.initial, self.order * axes),
+        )
+
+    _process: ClassVar[tuple[float, ...]]
+    _noise: ClassVar[tuple[float | str, ...]]
+    _start: ClassVar[Floats | None]
+
+    @cached_property
+    def structure(self) -> Structure:
+        drift, control, observation, diffuse, unit = _unit_model(self.order, self.axes)
+        coefficients, states = unit.coefficients.copy(), len(drift)
+        coefficients[states:] *= np.square(self._process * self.order)
+        by_column = any(isinstance(sd, str) for sd in self._noise)
+        noise_cov = np.diag([1.0 if isinstance(sd, str) else sd * sd for sd in self._noise])
+        exact, start = 0 in self._noise, diffuse if self._start is None else self._start
+        system = lay_out(unit._replace(coefficients=coefficients), observation, noise_cov, exact, start)
+        needs = Needs(self.axes, 0, self._noise if by_column else (), "; axes must be the number of measured columns")
+        name_states = partial(_state_names, self.order, self.axes)
+        return Structure(system, needs, True, drift, control, observation, noise_cov, exact, name_states)
+
+    def independent_parts(self) -> Sequence["Kinematic"]:
+        if self.initial is not None:
+            return ()
+        return [type(self)(*noise) for noise in zip(self._process, self._noise, strict=True)]
+
+    @classmethod
+    def prepare(cls, data: Any, fixed: Mapping[str, Any], **options: Any) -> Likelihood:
+        """For `fit`: the data, read as a model with these fixed values would read them."""
+        return cls(**{"process_sd": 1.0, "noise_sd": 1.0, **fixed}).likelihood(data, **options)
+
+    @classmethod
+    def parameters(cls, likelihood: Likelihood, fixed: Mapping[str, Any]) -> dict[str, Parameter]:
+        """For `fit`: the free parameters, with a start for each axis."""
+        free = [name for name in ("process_sd", "noise_sd") if name not in fixed]
+        given = cls(**{"process_sd": 1.0, "noise_sd": 1.0, **fixed})
+        starts = [
+            starting_noise(
+                cls,
+                cls.order,
+                likelihood,
+                axis,
+                None if "process_sd" in free else given._process[axis],
+                None if "noise_sd" in free else given._noise[axis],
+            )
+            for axis in range(given.axes if free else 0)
+        ]
+        return {name: Parameter.spread([start[name] for start in starts]) for name in free}
+
+    def summary(self) -> Summary:
+        def shown(value: Any) -> str:
+            if isinstance(value, str):
+                return repr(value)
+            return f"[{', '.join(map(shown, value))}]" if np.ndim(value) else f"{value:.4g}"
+
+        rest = f", axes={self.axes}" * (self.axes > 1) + ", initial=..." * (self.initial is not None)
+        return Summary(
+            f"{type(self).__name__}(process_sd={shown(self.process_sd)}, noise_sd={shown(self.noise_sd)}{rest})"
+        )
+
+
+class local_level(Kinematic):  # noqa: N801
+    """A level that wanders by `process_sd` per square root of the time unit, read with noise of `noise_sd`.
+
+    Each of the `axes` is one measured column. Either sd may be a list with a value for each axis, and `noise_sd` may
+    name a column that holds each reading's own accuracy. With no `initial` belief, the start is diffuse.
+
+    >>> local_level(process_sd=0, noise_sd=2).filter([10, 14, 9, 11])[-1]
+    Normal(mean=11, sd=1)
+    """
+
+    order = 1
+
+
+class constant_velocity(Kinematic):  # noqa: N801
+    """As `local_level`, but it is the velocity that wanders. The states are all positions, then all velocities."""
+
+    order = 2
+
+
+class constant_acceleration(Kinematic):  # noqa: N801
+    """As `local_level`, but it is the acceleration that wanders. The states are positions, velocities, accelerations."""
+
+    order = 3
+
+
+def _for_each_axis(sd: Any, name: str, axes: int) -> tuple[Any, ...]:
+    values = [sd] * axes if isinstance(sd, (float, str)) or np.ndim(sd) == 0 else list(sd)
+    if len(values) != axes:
+        raise InputError(f"{name} has {len(values)} values, but axes is {axes}")
+    checked = tuple(sd if isinstance(sd, str) and name == "noise_sd" else number(sd, name, low=0) for sd in values)
+    if any(isinstance(sd, float) and sd > LARGEST for sd in checked):
+        raise InputError(f"{name} must be at most {LARGEST:g}")
+    return checked
+
+
+@cache
+def _unit_model(order: int, axes: int) -> tuple[Floats, Floats, Floats, Floats, PowerSeries]:
+    """The drift, control, observation, diffuse start and power series for a process_sd of 1."""
+    states = order * axes
+    drift, control = np.eye(states, k=axes), np.zeros((states, 0))
+    series = power_series(drift, np.diag(np.arange(states) >= states - axes).astype(float), control)
+    return drift, control, np.eye(axes, states), packed(None, states), series
+
+
+def _state_names(order: int, axes: int, measures: tuple[str, ...] | None) -> tuple[str, ...]:
+    positions = measures or ("xyz"[:axes] if axes <= 3 else [f"x{axis}" for axis in range(axes)])
+    return tuple(name + suffix for suffix in _SUFFIXES[:order] for name in positions)

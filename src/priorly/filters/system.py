@@ -1,0 +1,104 @@
+"""A linear Gaussian model laid out for the kernels."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.beliefs.normal import moments
+from priorly.errors import InputError
+from priorly.frames.arrays import Floats
+from priorly.kernels.catalogue import workspace_layout
+from priorly.kernels.passes import Matrices
+from priorly.kernels.records import allocate
+from priorly.statistics.covariances import independent_sources
+from priorly.statistics.tails import chi2_quantile
+
+NONE: Floats = np.empty((0, 0, 0))
+
+
+class PowerSeries(NamedTuple):
+    """A continuous model's matrices over a time step, as polynomials in step / `time_unit`."""
+
+    # [row, power, state]. Rows: the transposed transition, then, each divided by the step, the process covariance
+    # and the transposed control.
+    coefficients: Floats
+    time_unit: float
+    longest: float  # the polynomials are exact to rounding up to this step
+
+
+@dataclass(frozen=True)
+class System:
+    """A blank workspace that holds the model's constant matrices, and the matrices that lie outside it."""
+
+    states: int
+    template: NDArray[np.void]
+    matrices: Matrices
+
+    def workspace(self, gate: float | None = None, exact: bool = False) -> NDArray[np.void]:
+        """A workspace of one's own, for one thread."""
+        buffer = allocate(self.template.dtype, self.template)
+        if gate is not None:
+            measures = int(buffer["measures"][0])
+            buffer["gate"][0, :measures] = [chi2_quantile(gate, freedom + 1) for freedom in range(measures)]
+        if exact:
+            buffer["exact"] = True
+        return buffer
+
+    def starting_from(self, starts: Floats) -> "System":
+        return replace(self, matrices=self.matrices._replace(starts=starts))
+
+
+def lay_out(
+    motion: PowerSeries | tuple[Floats, Floats, Floats],
+    observation: Floats,
+    noise_cov: Floats,
+    exact: bool,
+    start: Floats,
+) -> System:
+    """`motion` is continuous, or the transition, process covariance and control. Any matrix may have a step axis."""
+    measures, states = observation.shape[-2:]
+    inputs = len(motion.coefficients) - 2 * states if isinstance(motion, PowerSeries) else motion[2].shape[-1]
+    template = allocate(workspace_layout(states, max(measures, inputs)))
+    work = template[0]
+    work["states"], work["measures"], work["input_count"], work["exact"] = states, measures, inputs, exact
+    work["gate"] = math.inf
+    moving, sensors, series = work["motion"], work["sensors"], NONE
+    sensors["stale"] = True
+
+    def place(record: Any, field: str, matrix: Floats) -> Floats:
+        if matrix.ndim == 3:
+            return np.ascontiguousarray(matrix)
+        record[field][: matrix.shape[0], : matrix.shape[1]] = matrix
+        return NONE
+
+    if isinstance(motion, PowerSeries):
+        rows, terms, _ = motion.coefficients.shape
+        series, varying = np.zeros((rows, terms, len(work["row"]))), [NONE] * 3
+        series[..., :states] = motion.coefficients
+        moving["terms"], moving["time_unit"], moving["longest"] = terms, motion.time_unit, motion.longest
+    else:
+        transition, process_cov, control = motion
+        varying = [
+            place(moving, *pair)
+            for pair in (("transition", transition.mT), ("cov", process_cov), ("control", control.mT))
+        ]
+    varying += [place(sensors, "observation", observation), place(sensors, "noise_cov", noise_cov)]
+    return System(states, template, Matrices(start, series, *varying))
+
+
+def packed(initial: Any, states: int, name: str = "initial") -> Floats:
+    """A normal belief, or None for the diffuse start, as the kernels begin from it."""
+    start = np.zeros((1, 2 * states + 2, states))
+    if initial is None:
+        start[0, states + 2 :] = np.eye(states)
+        return start
+    mean, cov, _ = moments(initial, name)
+    if len(mean) != states:
+        raise InputError(f"{name} is a belief about {len(mean)} variables, but the model's state has {states}")
+    flat = np.isinf(np.diagonal(cov))
+    start[0, 0], start[0, states + 2 :] = mean, np.diag(flat)
+    start[0, 1], start[0, 2 : states + 2] = independent_sources(np.where(np.isinf(cov), 0.0, cov))
+    return start

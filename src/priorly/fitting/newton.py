@@ -1,0 +1,86 @@
+"""Newton's method on a log likelihood of a few parameters, with derivatives by differences.
+
+A fit needs the curvature anyway, so this converges in the fewest evaluations, and importing SciPy's optimisers would
+take longer than a whole small fit.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from priorly.frames.arrays import Floats
+
+Objective = Callable[[Sequence[Floats]], Iterable[float]]  # several points at once, so that they can share the cores
+
+MOST_ROUNDS = 100
+GAIN = 1e-6  # of log likelihood: a last step that promises less leaves the estimate within a millionth of its error
+FLAT = 1e-3  # a smaller curvature leaves a coordinate unknown over its whole range
+_WIDEST_DIFFERENCE, _LONGEST_STEP, _FURTHEST = 0.01, 2.0, 300.0
+
+
+class Peak(NamedTuple):
+    position: Floats
+    height: float
+    curvature: Floats  # minus the second derivatives
+    converged: bool
+
+
+def maximise(objective: Objective, start: Floats) -> Peak:
+    """Climb from `start`. The objective is minus infinity where it is undefined."""
+    position, (height,) = start, objective([start])
+    differences, curvature = np.full(len(start), _WIDEST_DIFFERENCE / 10), np.zeros((len(start), len(start)))
+    for _ in range(MOST_ROUNDS):
+        slope, curvature = _derivatives(objective, position, height, differences)
+        if not np.isfinite(curvature).all():
+            if differences.max() < 1e-10:
+                break
+            differences = differences / 100
+            continue
+        # A thirtieth of a standard error: wide enough for rounding not to show, and narrow enough to be quadratic.
+        used, differences = differences, 0.03 / np.sqrt(np.maximum(np.abs(np.diagonal(curvature)), 9.0))
+        step = _step(slope, curvature)
+        last = slope @ step < 2 * GAIN and np.abs(step).max() < 0.5
+        for shrink in 0.25 ** np.arange(1 if last else 12):
+            trial = np.clip(position + shrink * step, -_FURTHEST, _FURTHEST)
+            (reached,) = objective([trial])
+            if reached > height:
+                last = last or reached - height < GAIN / 100
+                position, height = trial, reached
+                break
+        else:
+            last = last or slope @ step < 1e-3 + 1e-12 * abs(height)  # what is left to gain is lost in rounding
+            if not last and (used < 2 * differences).all():
+                break
+        if last and (used < 30 * differences).all():
+            return Peak(position, height, curvature, True)
+    return Peak(position, height, curvature, False)
+
+
+def _derivatives(objective: Objective, at: Floats, height: float, differences: Floats) -> tuple[Floats, Floats]:
+    size, moves = len(at), np.diag(differences)
+    pairs = list(combinations(range(size), 2))
+    offsets = [*moves, *(moves[i] + moves[j] for i, j in pairs)]
+    heights = np.array([*objective([at + sign * offset for sign in (1, -1) for offset in offsets])])
+    if not np.isfinite(heights).all():
+        return np.zeros(size), np.full((size, size), math.nan)
+    ahead, behind = heights.reshape(2, -1) - height
+    bends = -(ahead + behind)
+    curvature = np.diag(bends[:size])
+    for (i, j), bend in zip(pairs, bends[size:], strict=True):
+        curvature[i, j] = curvature[j, i] = (bend - bends[i] - bends[j]) / 2
+    return (ahead - behind)[:size] / (2 * differences), curvature / np.outer(differences, differences)
+
+
+def _step(slope: Floats, curvature: Floats) -> Floats:
+    """Newton's step, turned uphill where the surface bends the wrong way, and no longer than is safe."""
+    scales = np.sqrt(np.maximum(np.abs(np.diagonal(curvature)), FLAT**2))
+    bends, directions = np.linalg.eigh(curvature / np.outer(scales, scales))
+    directions = directions / scales[:, None]
+    along, longest = slope @ directions, _LONGEST_STEP / np.abs(directions).max(axis=0)
+    lengths = np.minimum(np.abs(along) / np.maximum(np.abs(bends), 1e-9), longest)
+    saddle = bends * longest**2 < -FLAT  # a fold has no slope to follow, even where it is a valley
+    lengths[saddle] = np.maximum(lengths, longest / 4)[saddle]
+    return directions @ np.copysign(lengths, along)

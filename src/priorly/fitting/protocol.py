@@ -1,0 +1,45 @@
+"""All that `fit` knows of a model. Anything that keeps to it can be fitted."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, Self, runtime_checkable
+
+from priorly.frames.arrays import Floats
+from priorly.statistics.parameters import Parameter
+
+
+class Likelihood(Protocol):
+    """Data prepared once, whatever the parameters."""
+
+    def __len__(self) -> int:
+        """The number of rows."""
+
+    def __call__(self, model: Any) -> float:
+        """The log likelihood that the search climbs. It is smooth in the model's parameters."""
+
+    def sample(self) -> Self:
+        """A part of the data on which a search can get close quickly, or else this very object."""
+
+    def screened(self, model: Any) -> Self | None:
+        """The data without what `model` takes for outliers, or None if that changes nothing."""
+
+    def reported(self, model: Any) -> float:
+        """The log likelihood of all the data."""
+
+    def residuals(self, model: Any) -> tuple[Floats, tuple[str, ...]]:
+        """Standardised residuals, and the concerns that they raise."""
+
+
+@runtime_checkable
+class Model(Protocol):
+    """What `make` returns."""
+
+    def likelihood(self, data: Any, **options: Any) -> Likelihood: ...
+
+
+@runtime_checkable
+class SelfStarting(Protocol):
+    """A `make` that knows its own parameters, and so needs no start."""
+
+    def prepare(self, data: Any, fixed: Mapping[str, Any], **options: Any) -> Likelihood: ...
+
+    def parameters(self, likelihood: Any, fixed: Mapping[str, Any]) -> dict[str, Parameter]: ...

@@ -1,0 +1,1 @@
+"""Files, frames and arrays as users bring them, checked and turned into clean arrays, and back."""

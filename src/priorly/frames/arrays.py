@@ -1,0 +1,111 @@
+"""Arguments as float64 arrays and numbers, or an error that names them."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.errors import InputError
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Seed = int | np.random.Generator | None
+
+LARGEST = 1e100  # squares and products of larger numbers overflow
+
+
+def as_numbers(values: Any, name: str) -> NDArray[Any]:
+    """`values` as an array of any real type, not copied if it is one. None and masked cells become NaN."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return values
+    try:
+        array = np.asanyarray(values)
+    except ValueError:
+        raise InputError(f"{name} has rows of different lengths") from None
+    if array.dtype.kind in "fiub":
+        return np.ma.filled(array.astype(float), np.nan) if hasattr(array, "mask") else np.asarray(array)
+    if array.dtype.kind not in "OUS":
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
+    cells = array.reshape(len(array), -1).tolist() if array.ndim and array.size else [array.ravel().tolist()]
+    converted = [[_cell(cell, name, k if array.ndim else None) for cell in row] for k, row in enumerate(cells)]
+    return np.array(converted, float).reshape(array.shape)
+
+
+def _cell(cell: Any, name: str, row: int | None) -> float:
+    if cell is None or type(cell).__name__ == "NAType" or (isinstance(cell, str) and not cell.strip()):
+        return math.nan
+    try:
+        return float(cell)
+    except (TypeError, ValueError):
+        raise not_a_number(cell, name, row) from None
+
+
+def not_a_number(cell: object, name: str, row: int | None) -> InputError:
+    return InputError(f"{name} holds {cell!r}, which is not a number", row)
+
+
+def refuse_infinite(values: NDArray[Any], name: str) -> None:
+    """Raise if any number is infinite or past `LARGEST`. NaN passes. This makes no copy of sound values."""
+    if values.dtype.kind != "f" or values.size == 0:
+        return
+    if float(np.fmax.reduce(values, axis=None)) > LARGEST or float(np.fmin.reduce(values, axis=None)) < -LARGEST:
+        where = tuple(np.argwhere(np.abs(values, dtype=float) > LARGEST)[0])
+        advice = f"numbers must lie within ±{LARGEST:g}, and a missing one is blank or NaN"
+        raise InputError(f"{name} holds {values[where]:g}; {advice}", where[0] if where else None)
+
+
+def finite_array(values: Any, name: str) -> Floats:
+    """A read-only float64 copy of `values`, none of which may be missing or infinite."""
+    array = np.array(as_numbers(values, name), np.float64, order="C")
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise InputError(f"{name}{where or ''} is {array[tuple(where)]}; it must be a finite number")
+    return frozen(array)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
+def number(value: Any, name: str, low: float = -math.inf) -> float:
+    """One finite number, no less than `low`."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not (isinstance(value, (float, numbers.Real)) and math.isfinite(value) and value >= low):
+        limit = "" if low == -math.inf else f" of at least {low:g}"
+        raise InputError(f"{name} must be a finite number{limit}, not {value!r}")
+    return float(value)
+
+
+def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    if not (isinstance(value, numbers.Real) and low <= float(value) <= high and float(value).is_integer()):
+        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+    return int(float(value))
+
+
+def probability(value: Any, name: str) -> float:
+    """A level strictly between 0 and 1."""
+    if not 0 < number(value, name) < 1:
+        raise InputError(f"{name} must be a probability between 0 and 1, such as 0.999, not {value!r}")
+    return float(value)
+
+
+def distinct_names(names: Sequence[str] | None, count: int) -> tuple[str, ...] | None:
+    """`count` different names, or None."""
+    if names is None:
+        return None
+    listed = (names,) if isinstance(names, str) else tuple(names)
+    if len(listed) != count or len(set(listed)) != count or not all(isinstance(name, str) for name in listed):
+        raise InputError(f"names must be {count} different strings, not {list(listed)}")
+    return listed
+
+
+def generator(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(f"rng must be a seed of 0 or more or a NumPy Generator, not {rng!r}") from None

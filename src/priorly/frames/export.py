@@ -1,0 +1,21 @@
+"""Results for a log's rows as a frame of the kind that came in."""
+
+from collections import Counter
+from typing import Any
+
+from priorly.errors import InputError
+from priorly.frames.logs import Log
+
+
+def to_frame(log: Log, results: list[tuple[str, Any]]) -> Any:
+    """The log's time and group, where it has them, followed by these columns, all in the input's order."""
+    labels, keys = log.labels, []
+    if log.clock:
+        keys.append((labels.time, log.clock.column(log.by_number(log.clock.stamps).copy(), labels.kind.backend)))
+    if labels.by is not None:
+        keys.append((labels.by, labels.groups[log.by_number(log.series_at())]))
+    columns = [*keys, *results]
+    name, count = Counter(name for name, _ in columns).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"the table would have {count} columns called {name!r}; rename the column or the state")
+    return labels.kind.build(dict(columns))

@@ -1,0 +1,64 @@
+"""The blank rows that carry a log on into the future."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from priorly.errors import InputError
+from priorly.frames.arrays import Indices, as_numbers, refuse_infinite, whole_number
+from priorly.frames.intake import hold_inputs
+from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Log
+from priorly.frames.tables import FrameKind, Table, is_table
+from priorly.frames.times import Clock, duration
+
+MOST_ROWS = 10**8
+
+
+def blank_rows_after(log: Log, steps: int, dt: Any, inputs: Any, needs_step: bool) -> Log:
+    """For each series, its latest row without the reading, then `steps` more, `dt` apart."""
+    steps, series = whole_number(steps, "steps", 1, MOST_ROWS // log.series_count), log.series_count
+    step = log.median_step() if dt is None else duration(dt, "dt")
+    if not step and (needs_step or dt is not None):
+        raise InputError("dt must be above 0" if step == 0 else "dt must be given: no series has two different times")
+    latest, offsets = log.bounds[1:] - 1, (step or 1.0) * np.arange(steps + 1)
+    if log.clock:
+        clock = log.clock.later(latest, offsets)
+    else:
+        clock = Clock(np.tile(offsets, series), 0.0)
+    blank = Columns(np.broadcast_to(np.nan, (series * (steps + 1), log.readings.width)))
+    held = _inputs(log, latest, steps, inputs)
+    ahead = Log(blank, held, NO_COLUMNS, clock, (steps + 1) * np.arange(series + 1), IN_ORDER, log.labels)
+    return hold_inputs(ahead, ["inputs"] * held.width)
+
+
+def _inputs(log: Log, latest: Indices, steps: int, inputs: Any) -> Columns:
+    count = log.inputs.width
+    if count == 0:
+        if inputs is not None:
+            raise InputError("inputs must be left out: the model has no control")
+        return NO_COLUMNS
+    rows = np.full((len(latest), steps + 1, count), np.nan)
+    rows[:, 0] = log.inputs.block(latest)
+    if inputs is not None:
+        if is_table(inputs):
+            table = Table(inputs)
+            inputs = np.column_stack([table.numbers(name) for name in log.labels.inputs or table.names])
+        values = as_numbers(inputs, "inputs")
+        values = values[:, None] if values.ndim == 1 and count == 1 else values
+        if values.shape not in ((steps, count), (len(latest), steps, count)):
+            raise InputError(f"inputs has shape {values.shape}, but the forecast calls for {(steps, count)}")
+        refuse_infinite(values, "inputs")
+        rows[:, 1:] = values
+    return Columns(rows.reshape(-1, count))
+
+
+def without_first_rows(ahead: Log, past: Log) -> tuple[Log, Indices]:
+    """The future rows of `blank_rows_after(past)` as a log of their own, and their positions in it."""
+    series = ahead.series_count
+    steps = len(ahead) // series - 1
+    kept = np.arange(len(ahead)).reshape(series, -1)[:, 1:].ravel()
+    shape = (series, steps) if len(past.labels.shape) == 2 else (series * steps,)
+    labels = replace(past.labels, shape=shape, kind=FrameKind(past.labels.kind.backend))
+    log = replace(ahead.taken(kept, steps * np.arange(series + 1)), order=IN_ORDER, labels=labels)
+    return log if past.clock else replace(log, clock=None), kept

@@ -1,0 +1,197 @@
+"""From an array or a table to a `Log`, or to an error that names the argument, column or row at fault."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.errors import InputError
+from priorly.frames.arrays import Indices, as_numbers, refuse_infinite
+from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Labels, Log
+from priorly.frames.tables import Table, as_polars, column_numbers, is_table, wrapped
+from priorly.frames.times import Clock, read_clock
+from priorly.summary import counted
+
+_CHUNK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model needs of each row."""
+
+    measures: int
+    inputs: int = 0
+    accuracy: tuple[float | str, ...] = ()  # for each reading, its sd or the column that holds it
+    advice: str = ""  # for data with the wrong number of readings
+
+
+def read_log(
+    data: Any, needs: Needs, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None
+) -> Log:
+    """Check `data` against a model's needs and put its rows in order. Sorted rows of numbers are not copied."""
+    if isinstance(data, Log):
+        return data
+    if (inputs is None) != (needs.inputs == 0) and (needs.inputs or len(inputs)):
+        has = f"a control for {counted(needs.inputs, 'input')}" if needs.inputs else "no control"
+        raise InputError(f"inputs must be {'given' if needs.inputs else 'left out'}: the model has {has}")
+    if is_table(data):
+        return _from_table(Table(data), needs, time, measures, inputs, by)
+    for name, value in ("measures", measures), ("by", by), *(("noise_sd", sd) for sd in needs.accuracy):
+        if value is not None and not isinstance(value, float):
+            raise InputError(f"{name}={value!r} names a column, but the data is an array, not a table")
+    return _from_array(data, needs, time, inputs)
+
+
+def _from_array(data: Any, needs: Needs, time: Any, inputs: Any) -> Log:
+    readings = column_numbers(wrapped(data), "data")
+    given = readings.shape
+    readings = readings[:, None] if readings.ndim == 1 else readings
+    if readings.ndim not in (2, 3) or readings.shape[-1] != needs.measures:
+        expected = f"(steps, {needs.measures}) or (series, steps, {needs.measures})"
+        raise InputError(f"data has shape {given}, but the model reads {expected}{needs.advice}")
+    if readings.size == 0:
+        raise InputError("data has no rows")
+    shape = readings.shape[:-1]
+    readings = readings.reshape(-1, needs.measures)
+    refuse_infinite(readings, "data")
+    for name, value in ("time", time), ("inputs", inputs):
+        if isinstance(value, str):
+            raise InputError(f"{name}={value!r} names a column, but the data is an array, not a table")
+
+    clock, held, labels = None, NO_COLUMNS, Labels(shape)
+    if time is not None:
+        clock = read_clock(wrapped(time), "time")
+        clock = Clock(_for_each_row(clock.stamps, shape, (), "time"), clock.origin, clock.zone)
+    if needs.inputs:
+        values = column_numbers(wrapped(inputs), "inputs")
+        values = values[:, None] if values.ndim == 1 and needs.inputs == 1 else values
+        held = Columns(_for_each_row(values, shape, (needs.inputs,), "inputs"))
+        refuse_infinite(values, "inputs")
+    if len(shape) == 2:
+        labels = Labels(shape, by="series", groups=np.arange(shape[0]))
+    bounds = np.arange(0, len(readings) + 1, shape[-1])
+    log = Log(Columns(readings), held, NO_COLUMNS, clock, bounds, IN_ORDER, labels, borrowed=True)
+    return hold_inputs(_sorted(log), [f"inputs[:, {i}]" for i in range(needs.inputs)])
+
+
+def _for_each_row(values: NDArray[Any], shape: tuple[int, ...], each: tuple[int, ...], name: str) -> NDArray[Any]:
+    if values.shape not in ((*shape, *each), (shape[-1], *each)):
+        raise InputError(f"{name} has shape {values.shape}, but the data calls for {(shape[-1], *each)}")
+    return (values if len(shape) == 1 else np.broadcast_to(values, (*shape, *each))).reshape(-1, *each)
+
+
+def _from_table(table: Table, needs: Needs, time: Any, measures: Any, inputs: Any, by: Any) -> Log:
+    time, by = (None if name is None else _one_name(table, name, role) for name, role in ((time, "time"), (by, "by")))
+    inputs = _names(table, inputs, "inputs", needs.inputs) if needs.inputs else []
+    if measures is None:
+        spoken_for = [time, by, *inputs, *(table.name(sd) for sd in needs.accuracy if isinstance(sd, str))]
+        measures = [name for name in table.names if name not in spoken_for]
+        if len(measures) != 1 or needs.measures != 1:
+            raise InputError(f"measures must name the {counted(needs.measures, 'column')} to read, among {measures}")
+    measures = _names(table, measures, "measures", needs.measures, needs.advice)
+    readings, held = ([_finite(table, name) for name in names] for names in (measures, inputs))
+    rows = len(readings[0])
+    if rows == 0:
+        raise InputError("data has no rows")
+    accuracy = [_accuracy(table, sd, reading) for sd, reading in zip(needs.accuracy, readings, strict=False)]
+    log = Log(
+        *(Columns(part) if part else NO_COLUMNS for part in (readings, held, accuracy)),
+        clock=None if time is None else read_clock(table.values(time), f"column {time!r}"),
+        bounds=np.array([0, rows]),
+        order=IN_ORDER,
+        labels=Labels((rows,), tuple(map(str, measures)), tuple(inputs), str(time), kind=table.kind),
+        borrowed=True,
+    )
+    log = log if by is None else _grouped(log, table.kept(by), str(by))
+    return hold_inputs(_sorted(log), [f"column {name!r}" for name in inputs])
+
+
+def _one_name(table: Table, name: Any, role: str) -> Any:
+    if isinstance(name, (list, tuple)) and len(name) == 1:
+        name = name[0]
+    if not isinstance(name, (str, int)):
+        raise InputError(f"{role} must be the name of one column, since the data is a table")
+    return table.name(name)
+
+
+def _names(table: Table, names: Any, role: str, count: int, advice: str = "") -> list[Any]:
+    listed = [names] if isinstance(names, (str, int)) else list(names)
+    if not all(isinstance(name, (str, int)) for name in listed):
+        raise InputError(f"{role} must be names of columns, since the data is a table")
+    found = [table.name(name) for name in listed]
+    if len(found) != count:
+        raise InputError(f"{role} names {counted(len(found), 'column')}, but the model takes {count}{advice}")
+    if role == "measures" and len(set(found)) != count:
+        raise InputError(f"measures names a column twice: {found}")
+    return found
+
+
+def _finite(table: Table, name: Any) -> NDArray[Any]:
+    values = table.numbers(name)
+    refuse_infinite(values, f"column {name!r}")
+    return values
+
+
+def _accuracy(table: Table, sd: float | str, reading: NDArray[Any]) -> NDArray[Any]:
+    if not isinstance(sd, str):
+        return np.broadcast_to(sd, reading.shape)
+    values = _finite(table, sd)
+    if not values.min() >= 0 and (bad := ~(values >= 0) & ~np.isnan(reading)).any():
+        row = int(np.argmax(bad))
+        found = "is blank" if np.isnan(values[row]) else f"holds {values[row]:g}"
+        raise InputError(f"column {sd!r} {found}; each reading needs an accuracy of 0 or more", row)
+    return values
+
+
+def _grouped(log: Log, column: nw.Series[Any], by: str) -> Log:
+    """Make each group a series, in order of first appearance."""
+    names = as_polars(column)
+    blank = names.is_null() | names.is_nan() if names.dtype.is_float() else names.is_null()
+    if blank.any():
+        raise InputError(f"column {by!r} is blank; every row needs a group", blank.arg_true()[0])
+    members = names.to_frame("group").with_row_index("row").group_by("group", maintain_order=True).agg("row")["row"]
+    order = members.explode().to_numpy().astype(np.int64)
+    bounds = np.concatenate([[0], np.cumsum(members.list.len().to_numpy(), dtype=np.int64)])
+    log = replace(log, bounds=bounds, labels=replace(log.labels, by=by, groups=column[order[bounds[:-1]]]))
+    return log if _ascending(order, bounds[[0, -1]]) else log.taken(order, bounds)
+
+
+def _ascending(values: NDArray[Any], bounds: Indices) -> bool:
+    """Whether values never fall within a series. It works in chunks, to need no memory."""
+    for start in range(0, len(values) - 1, _CHUNK):
+        chunk = values[start : start + _CHUNK + 1]
+        falls = chunk[1:] < chunk[:-1]
+        if falls.any():
+            after = start + 1 + np.flatnonzero(falls)
+            if (bounds[np.searchsorted(bounds, after)] != after).any():
+                return False
+    return True
+
+
+def _sorted(log: Log) -> Log:
+    if log.clock is None or _ascending(log.clock.stamps, log.bounds):
+        return log
+    order = np.argsort(log.clock.stamps, kind="stable")
+    if log.series_count > 1:
+        series = log.series_at().astype(np.min_scalar_type(log.series_count))  # a small type sorts in linear time
+        order = order[np.argsort(series[order], kind="stable")]
+    return log.taken(order, log.bounds)
+
+
+def hold_inputs(log: Log, names: Sequence[str]) -> Log:
+    """Fill each blank input with the last value of its series."""
+    if not any(np.isnan(log.inputs.column(i).min()) for i in range(len(names))):
+        return log
+    inputs, needed = log.inputs.copied().block(), log.intervals() > 0
+    for name, column in zip(names, inputs.T, strict=True):
+        sources = np.where(np.isnan(column), 0, np.arange(len(log)))
+        sources[log.bounds[:-1]] = log.bounds[:-1]
+        column[:] = column[np.maximum.accumulate(sources)]
+        if (lacking := np.isnan(column) & needed).any():
+            raise InputError(
+                f"{name} is blank, and its series has no earlier value to hold", log.numbers(lacking.argmax())
+            )
+    return replace(log, inputs=Columns(inputs))

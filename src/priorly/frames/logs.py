@@ -1,0 +1,132 @@
+"""A log: readings with their times, inputs and groups, checked once and put in order of series and time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.frames.arrays import Floats, Indices
+from priorly.frames.tables import FrameKind
+from priorly.frames.times import Clock
+
+IN_ORDER: Indices = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Numbers side by side: one 2-D array, or separate columns that are only joined a block of rows at a time."""
+
+    parts: NDArray[Any] | Sequence[NDArray[Any]]
+
+    @property
+    def width(self) -> int:
+        return self.parts.shape[1] if isinstance(self.parts, np.ndarray) else len(self.parts)
+
+    def column(self, index: int) -> NDArray[Any]:
+        return self.parts[:, index] if isinstance(self.parts, np.ndarray) else self.parts[index]
+
+    def block(self, rows: slice | Indices = slice(None)) -> Floats:
+        """Some rows as one contiguous array, which is a view where it can be."""
+        if isinstance(self.parts, np.ndarray):
+            return np.ascontiguousarray(self.parts[rows], np.float64)
+        return np.stack([part[rows] for part in self.parts], axis=1, dtype=np.float64)
+
+    def copied(self) -> "Columns":
+        if isinstance(self.parts, np.ndarray):
+            return Columns(np.array(self.parts, np.float64, order="C"))
+        return Columns(self.block())
+
+
+NO_COLUMNS = Columns(np.empty((0, 0)))
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What the input called things, and the form it came in."""
+
+    shape: tuple[int, ...]  # (rows,) or (series, steps)
+    measures: tuple[str, ...] | None = None
+    inputs: tuple[str, ...] = ()
+    time: str = "time"
+    by: str | None = None
+    groups: Any = None  # a series or array with each series' name
+    kind: FrameKind = FrameKind()
+
+
+@dataclass(frozen=True)
+class Log:
+    """Rows sorted by series, then stably by time. A row's place here is its position; in the input, its number."""
+
+    readings: Columns
+    inputs: Columns  # with blanks filled by the value that they hold
+    accuracy: Columns  # each reading's own standard deviation, if the model takes one
+    clock: Clock | None
+    bounds: Indices  # series s takes the positions from bounds[s] up to bounds[s + 1]
+    order: Indices  # the row number at each position; empty if the two are the same
+    labels: Labels
+    borrowed: bool = False  # its arrays may be the caller's, who can change them
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def series_count(self) -> int:
+        return len(self.bounds) - 1
+
+    def owned(self) -> "Log":
+        """This log in contiguous arrays of its own, to keep or to go through many times."""
+        if not self.borrowed:
+            return self
+        clock = self.clock and Clock(self.clock.stamps.copy(), self.clock.origin, self.clock.zone)
+        readings, inputs, accuracy = (part.copied() if part.width else part for part in self._parts)
+        return Log(readings, inputs, accuracy, clock, self.bounds, self.order, self.labels)
+
+    @property
+    def _parts(self) -> tuple[Columns, Columns, Columns]:
+        return self.readings, self.inputs, self.accuracy
+
+    def taken(self, positions: Indices, bounds: Indices) -> "Log":
+        """The rows at these positions, as the series that `bounds` divides them into. They keep their numbers."""
+        readings, inputs, accuracy = (Columns(part.block(positions)) if part.width else part for part in self._parts)
+        clock = self.clock and self.clock.taken(positions)
+        return Log(readings, inputs, accuracy, clock, bounds, self.numbers(positions), self.labels)
+
+    def with_readings(self, readings: Floats) -> "Log":
+        return replace(self, readings=Columns(readings))
+
+    def numbers(self, positions: Any) -> Any:
+        """The input's row numbers at these positions, as an index."""
+        return self.order[positions] if len(self.order) else positions
+
+    def by_position(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Values for the input's rows, in this log's order."""
+        return values[self.order] if len(self.order) else values
+
+    def by_number(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Values for this log's positions, in the input's order."""
+        if not len(self.order):
+            return values
+        placed = np.empty_like(values)
+        placed[self.order] = values
+        return placed
+
+    def series_at(self) -> Indices:
+        """The series of each position."""
+        return np.repeat(np.arange(self.series_count), np.diff(self.bounds))
+
+    def intervals(self) -> Floats:
+        """The time from each position to the next, and 0 at the end of a series."""
+        intervals = np.ones(len(self))
+        if self.clock:
+            intervals[:-1] = np.diff(self.clock.elapsed())
+        intervals[self.bounds[1:] - 1] = 0
+        return intervals
+
+    def median_step(self) -> float | None:
+        """The median time between successive distinct times of a series, if there are any."""
+        if self.clock is None:
+            return 1.0
+        intervals = self.intervals()
+        return float(np.median(intervals[intervals > 0])) if intervals.any() else None

@@ -1,0 +1,151 @@
+"""A pandas, Polars or PyArrow frame or a dict of columns, read by name, and frames of the same kind made from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.errors import InputError, unknown
+from priorly.frames.arrays import as_numbers, not_a_number
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a")
+
+
+def is_table(data: Any) -> bool:
+    return type(data) is not np.ndarray and (isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data))
+
+
+def match_name(name: Any, names: list[Any]) -> Any:
+    """The one of `names` that is `name`, or else is so but for case and surrounding spaces."""
+    found = [other for other in names if other == name]
+    found = found or [other for other in names if str(other).strip().casefold() == str(name).strip().casefold()]
+    if not found:
+        raise unknown("column", name, names)
+    if len(found) > 1:
+        raise InputError(f"{len(found)} columns are called {name!r}; rename all but one")
+    return found[0]
+
+
+@dataclass(frozen=True)
+class FrameKind:
+    """What it takes to give back the kind of frame that came in."""
+
+    backend: str = "polars"
+    index: Any = None  # of a pandas frame, so that the result lines up with it
+
+    def build(self, columns: dict[str, Any]) -> Any:
+        """A frame of arrays and of columns from `Table.kept`."""
+        frame = nw.from_dict(columns, backend=nw.Implementation.from_backend(self.backend)).to_native()
+        return frame if self.index is None else frame.set_axis(self.index)
+
+
+class Table:
+    """Columns of equal length, by name."""
+
+    def __init__(self, data: Any) -> None:
+        self._columns: Any = data
+        if isinstance(data, Mapping):
+            self.names, self.kind = list(data), FrameKind()
+        else:
+            try:
+                self._columns = frame = nw.from_native(data, eager_only=True)
+            except nw.exceptions.DuplicateError as error:
+                raise InputError(f"the table has columns of one name: {' '.join(str(error).split())}") from None
+            self.names, self.kind = frame.columns, FrameKind(frame.implementation.value, nw.maybe_get_index(frame))
+        self._first: tuple[Any, int] | None = None
+
+    def name(self, name: Any) -> Any:
+        """A column's name as the table spells it."""
+        return match_name(name, self.names)
+
+    def _column(self, name: Any) -> Any:
+        name = self.name(name)
+        column = self._columns[name] if isinstance(self._columns, Mapping) else self._columns.get_column(name)
+        if isinstance(column, (str, Mapping)) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
+            raise InputError(f"column {name!r} must be a sequence with one value for each row")
+        self._first = first, rows = self._first or (name, len(column))
+        if len(column) != rows:
+            raise InputError(f"column {name!r} has {len(column)} rows, but column {first!r} has {rows}")
+        return wrapped(column)
+
+    def numbers(self, name: Any) -> NDArray[Any]:
+        """A column as numbers, with NaN for blanks. Plain numbers are not copied."""
+        return column_numbers(self._column(name), f"column {self.name(name)!r}")
+
+    def kept(self, name: Any) -> Any:
+        """A column as it came, safe from later changes to the table."""
+        column = self._column(name)
+        if isinstance(self._columns, Mapping):
+            return nw.from_native(
+                as_polars(column.copy() if isinstance(column, np.ndarray) else column), series_only=True
+            )
+        if self.kind.index is not None:
+            return nw.from_native(column.to_native().reset_index(drop=True), series_only=True)
+        return column
+
+    def values(self, name: Any) -> Any:
+        """A column as a Narwhals series, or as the sequence that a dict holds."""
+        return self._column(name)
+
+
+def wrapped(column: Any) -> Any:
+    """Any library's series as a Narwhals series, and anything else as it is."""
+    if isinstance(column, (np.ndarray, list, tuple, nw.Series)):
+        return column
+    return nw.from_native(column, series_only=True, pass_through=True)
+
+
+def column_numbers(column: Any, name: str) -> NDArray[Any]:
+    """A series or any sequence as numbers."""
+    if not isinstance(column, nw.Series):
+        return as_numbers(column, name)
+    kind = column.dtype
+    if kind.is_temporal():
+        raise InputError(f"{name} holds dates or times, where numbers are needed")
+    if kind == nw.String:
+        return _parse_numbers(as_polars(column), name)
+    if kind.is_numeric() or kind == nw.Boolean:
+        column = column if kind == nw.Float64 else column.cast(nw.Float64)
+    return as_numbers(column.to_numpy(), name)
+
+
+def _parse_numbers(text: "pl.Series", name: str) -> NDArray[Any]:
+    text = text.str.strip_chars()
+    parsed = text.cast(float, strict=False)
+    unread = parsed.is_null() & text.is_not_null() & ~text.str.to_lowercase().is_in(MISSING)
+    if unread.any():
+        row = unread.arg_true()[0]
+        raise not_a_number(text[row], name, row)
+    return parsed.to_numpy()
+
+
+def as_polars(column: Any) -> "pl.Series":
+    """A series or any sequence as a Polars series, for work on text."""
+    import polars as pl
+
+    if isinstance(column, nw.Series):
+        if not column.implementation.is_pandas_like():
+            return column.to_polars()
+        column = column.to_native()
+        column = (
+            column.to_numpy()
+            if column.dtype.kind in "iub" and not column.hasnans
+            else column.to_numpy(object, na_value=None)
+        )
+    if (
+        isinstance(column, np.ndarray)
+        and column.dtype.kind == "M"
+        and np.datetime_data(column.dtype)[0] not in ("D", "ns")
+    ):
+        column = column.astype("datetime64[us]")
+    if isinstance(column, np.ndarray) and column.dtype.kind == "m" and np.datetime_data(column.dtype)[0] != "ns":
+        column = column.astype("timedelta64[us]")
+    if isinstance(column, np.ndarray) and column.dtype.kind != "O" and not hasattr(column, "mask"):
+        return pl.Series(column)
+    return pl.Series(column.tolist() if isinstance(column, np.ndarray) else list(column), strict=False)

@@ -1,0 +1,115 @@
+"""The backward half of the two-filter smoother: all later readings, summed up as a few pseudo-readings of the state.
+
+Nothing is inverted on the way back, so singular noise, exact sensors and singular transitions need no special care.
+"""
+
+import math
+
+from priorly.kernels.algebra import TINY, chop, chopped_combine, chopped_dot
+from priorly.kernels.compiling import called, inlined
+from priorly.kernels.factored import copy_belief
+from priorly.kernels.motion import factor_noise, push
+from priorly.kernels.records import Floats
+from priorly.kernels.rows import cells, copy, total, transfer, with_lane, zeros
+from priorly.kernels.step import find_gain
+from priorly.kernels.workspace import Workspace
+
+Reading = tuple[Floats, float, float]  # value = row @ x + Normal(0, variance), as (row, value, variance)
+
+
+@inlined
+def _rotate(pivot: Reading, other: Reading, share: float) -> tuple[Reading, Reading]:
+    """Two readings hold some variable once and `share` times. Return two independent ones: with it, and without."""
+    pivot_row, pivot_value, pivot_variance = pivot
+    row, value, variance = other
+    pull = share * pivot_variance
+    summed = variance + share * pull
+    rest = chop(row - share * pivot_row, abs(row)), value - share * pivot_value, summed
+    if not summed > TINY:
+        return pivot, rest
+    inverse = 1 / summed
+    keep, take = variance * inverse, pull * inverse
+    return (keep * pivot_row + take * row, keep * pivot_value + take * value, keep * pivot_variance), rest
+
+
+@inlined
+def forget(work: Workspace) -> None:
+    for j in range(work.states):
+        work.future.variances[j] = math.inf
+
+
+@called
+def absorb(work: Workspace, row: Floats, value: float, variance: float) -> None:
+    """Fold one more reading into the triangle of pseudo-readings. `row` is used up."""
+    future = work.future
+    negligible = 1e-200 * total(row * row) + 1e-250 * variance  # dividing by a smaller square would overflow
+    for j in range(work.states):
+        share = row[j]
+        if not share * share > negligible:
+            if share != 0:
+                row[:] = with_lane(row, j, 0.0)
+            continue
+        if future.variances[j] == math.inf:
+            future.rows[j], future.values[j], future.variances[j] = row / share, value / share, variance / share**2
+            return
+        pivot = copy(future.rows[j]), future.values[j], future.variances[j]
+        pivot, rest = _rotate(pivot, (copy(row), value, variance), share)
+        future.rows[j], future.values[j], future.variances[j] = pivot
+        row[:], value, variance = rest
+
+
+@called
+def step_back(work: Workspace) -> None:
+    """Restate the pseudo-readings in terms of the state one transition earlier."""
+    future, motion, states = work.future, work.motion, work.states
+    factor_noise(work)
+    for k in range(motion.rank):  # each source of process noise is in every reading: rotate it out of them
+        noise = zeros(future.rows), 0.0, motion.noise_variances[k]
+        for j in range(states - 1, -1, -1):
+            if future.variances[j] < math.inf:
+                share = chopped_dot(future.rows[j], motion.noise[k])
+                if share != 0:
+                    noise, rest = _rotate(noise, (copy(future.rows[j]), future.values[j], future.variances[j]), share)
+                    future.rows[j], future.values[j], future.variances[j] = rest
+    if not motion.mirrored:
+        for i in range(states):
+            for j in range(states):
+                motion.untransposed[i, j] = motion.transition[j, i]
+        motion.mirrored = True
+    pushed, count = push(work), 0
+    for j in range(states):
+        if future.variances[j] < math.inf:
+            work.sources[count] = chopped_combine(future.rows[j], motion.untransposed, j, states)
+            work.row[count], work.weights[count] = (
+                future.values[j] - total(future.rows[j] * pushed),
+                future.variances[j],
+            )
+            count += 1
+    forget(work)
+    for k in range(count):
+        absorb(work, work.sources[k], work.row[k], work.weights[k])
+
+
+@inlined
+def store_future(work: Workspace, means: Floats, covs: Floats, index: int) -> None:
+    """Park the pseudo-readings where this row's result will go, with the variances on the diagonal of ones."""
+    future, states = work.future, work.states
+    for j in range(states):
+        work.row[:] = with_lane(future.rows[j], j, future.variances[j])
+        transfer(cells(covs, (index * states + j) * states), work.row, states)
+        cells(means, index * states)[j] = future.values[j]
+
+
+@called
+def meet_future(work: Workspace, values: Floats, covs: Floats, at: int) -> None:
+    """Put the smoothed belief in `work.spare`: the filtered one, updated by what `store_future` parked."""
+    smoothed, future, states = work.spare, work.future, work.states
+    copy_belief(smoothed, work.belief, states)
+    for j in range(states):
+        transfer(future.rows[j], cells(covs, at + j * states), states)
+    for j in range(states):
+        variance, row = future.rows[j, j], future.rows[j]
+        if variance < math.inf:
+            row[:] = with_lane(row, j, 1.0)
+            find_gain(work, smoothed, row, variance, future.values)
+            smoothed.mean[:] += (values[j] - total(row * smoothed.mean)) * future.values

@@ -1,0 +1,41 @@
+"""The Kalman step, one call at a time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.kernels.factored import multiply_out
+from priorly.kernels.motion import set_interval
+from priorly.kernels.records import Floats, opened
+from priorly.kernels.rows import as_matrix, cells
+from priorly.kernels.step import STEADY, begin, log_evidence, step
+from priorly.kernels.workspace import Status, Workspace
+
+LARGEST_READING = 1e100
+
+
+def advance(buffer: NDArray[np.void], series: Floats, reading: Floats, interval: float, time: float) -> int:
+    """Predict over `interval` unless it is 0, take the reading, and multiply the covariance out. Return a status."""
+    work: Workspace = opened(buffer)
+    if len(reading) != work.measures:
+        return Status.UNUSABLE.value
+    for column in range(work.measures):
+        work.reading[column] = reading[column]
+        if abs(work.reading[column]) > LARGEST_READING:
+            return Status.UNUSABLE.value
+    if interval > 0:
+        set_interval(work, as_matrix(cells(series, 0), work.row), interval, time)
+    steady = work.streak == STEADY
+    status = step(work, interval > 0, work.reading)
+    if not (steady and work.streak == STEADY):
+        multiply_out(work, work.belief)
+    return status.value
+
+
+def restart(buffer: NDArray[np.void], packed: Floats) -> float:
+    """Start afresh from a packed belief, unless there is none. Return the log evidence up to then."""
+    work: Workspace = opened(buffer)
+    evidence = log_evidence(work) if work.volume > 0 else 0.0
+    if len(packed) > 0:
+        begin(work, packed, 0)
+        multiply_out(work, work.belief)
+    return evidence

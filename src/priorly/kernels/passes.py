@@ -1,0 +1,201 @@
+"""Runs of the Kalman step over a block of rows: forwards, backwards, and drawing in place of reading."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.kernels.algebra import combine, factor
+from priorly.kernels.compiling import called, inlined
+from priorly.kernels.factored import multiply_out
+from priorly.kernels.future import absorb, forget, meet_future, step_back, store_future
+from priorly.kernels.motion import factor_noise, predict_mean, set_interval
+from priorly.kernels.records import Floats, opened
+from priorly.kernels.rows import as_matrix, cells, total, transfer
+from priorly.kernels.sensors import set_accuracy, take_reading
+from priorly.kernels.step import STEADY, begin, log_evidence, pack, step
+from priorly.kernels.workspace import Status, Workspace
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a log, in order of series and time. An empty array stands for a part that it lacks."""
+
+    first: int  # the position of its first row in the whole log
+    series: int  # the series of its first row, or of its last for the backward pass
+    bounds: NDArray[np.int64]  # series s takes the positions from bounds[s] up to bounds[s + 1]
+    order: NDArray[np.int64]  # each row's number in the input, if that is not its position
+    times: Floats
+    readings: Floats
+    inputs: Floats
+    accuracy: Floats
+
+
+class Matrices(NamedTuple):
+    """What a model holds outside the workspace. The last five are empty unless they vary by step."""
+
+    starts: Floats  # the packed first belief: one for all series, or one for each
+    series: Floats  # a continuous model's power series
+    transition: Floats  # transposed, as is the control
+    process_cov: Floats
+    control: Floats
+    observation: Floats
+    noise_cov: Floats
+
+
+class Results(NamedTuple):
+    """Where a run writes, by the input's row numbers. All but `totals` are empty if only the evidence is wanted."""
+
+    totals: Floats  # (series, 3): the log evidence, the sum of squared innovations, and their number
+    ends: Floats  # each series' last belief, packed
+    means: Floats
+    covs: Floats
+    innovations: Floats
+    rejected: NDArray[np.bool_]
+
+
+@called
+def _load(matrix: Floats, numbers: Floats, rows: int, columns: int) -> None:
+    for i in range(rows):
+        for j in range(columns):
+            matrix[i, j] = numbers[i * columns + j]
+
+
+@inlined
+def _load_step(matrix: Floats, stack: Floats, row: int) -> bool:
+    """Load this row's matrix if the model has one for each. Every series of a 3-D array uses the same ones."""
+    steps, rows, columns = stack.shape
+    if steps > 0:
+        _load(matrix, cells(stack, row % steps * rows * columns), rows, columns)
+    return bool(steps > 0)
+
+
+@inlined
+def _row_number(block: Block, k: int) -> int:
+    return block.order[k] if len(block.order) > 0 else block.first + k
+
+
+@inlined
+def _enter_row(work: Workspace, block: Block, matrices: Matrices, k: int, row: int) -> None:
+    """Set the sensors as they are on this row."""
+    sensors = work.sensors
+    if _load_step(sensors.observation, matrices.observation, row) | _load_step(
+        sensors.noise_cov, matrices.noise_cov, row
+    ):
+        sensors.stale = True
+    if len(block.accuracy) > 0:
+        set_accuracy(work, cells(block.accuracy, k * work.measures))
+
+
+@inlined
+def _leave_row(work: Workspace, block: Block, matrices: Matrices, k: int, row: int) -> None:
+    """Set the inputs and the motion that act from this row to the next."""
+    for i in range(work.input_count):
+        work.inputs[i] = cells(block.inputs, k * work.input_count)[i]
+    _load_step(work.motion.control, matrices.control, row)
+    if _load_step(work.motion.transition, matrices.transition, row):
+        work.motion.mirrored, work.streak = False, min(work.streak, 1)
+    if _load_step(work.motion.cov, matrices.process_cov, row):
+        work.motion.factored, work.streak = False, min(work.streak, 1)
+
+
+@inlined
+def _reach_time(work: Workspace, block: Block, matrices: Matrices, k: int, starts: bool) -> bool:
+    """Move the clock to this row, and the motion to the interval. Return whether a transition lies between."""
+    time = cells(block.times, 0)[k] if len(block.times) > 0 else float(block.first + k)
+    interval, work.time = abs(time - work.time), time
+    if starts or interval == 0:
+        return False
+    set_interval(work, as_matrix(cells(matrices.series, 0), work.row), interval, time)
+    return True
+
+
+def forward(
+    buffer: NDArray[np.void], block: Block, matrices: Matrices, results: Results, smooths: bool
+) -> tuple[int, int]:
+    """Filter a block. If it `smooths`, `backward` has been over these rows. Return a status and its row."""
+    work: Workspace = opened(buffer)
+    states, measures, series, keeps = work.states, work.measures, block.series, len(results.means) > 0
+    for k in range(len(block.readings)):
+        row, starts = _row_number(block, k), block.first + k == block.bounds[series]
+        if starts:
+            begin(work, matrices.starts, min(series, len(matrices.starts) - 1))
+        moves = _reach_time(work, block, matrices, k, starts)
+        _enter_row(work, block, matrices, k, row)
+        steady = work.streak == STEADY and moves
+        status = step(work, moves, cells(block.readings, k * measures))
+        if status > Status.REJECTED:
+            return status.value, row
+        _leave_row(work, block, matrices, k, row)
+        if keeps:
+            results.rejected[row] = status == Status.REJECTED
+            for i in range(measures):
+                cells(results.innovations, row * measures)[i] = work.innovations[i]
+            belief = work.spare if smooths else work.belief
+            if smooths:
+                meet_future(work, cells(results.means, row * states), results.covs, row * states * states)
+            if smooths or not (steady and work.streak == STEADY):
+                multiply_out(work, belief)
+            transfer(cells(results.means, row * states), belief.mean, states)
+            for i in range(states):
+                transfer(cells(results.covs, (row * states + i) * states), work.cov[i], states)
+        if block.first + k + 1 == block.bounds[series + 1]:
+            totals = cells(results.totals, 3 * series)
+            totals[0], totals[1], totals[2] = log_evidence(work), work.distance, work.scalars
+            if keeps:
+                pack(work, results.ends, series)
+            series += 1
+    return Status.TAKEN.value, 0
+
+
+def backward(buffer: NDArray[np.void], block: Block, matrices: Matrices, results: Results) -> None:
+    """Go through a block from its end, and park at each row what the later rows say of its state."""
+    work: Workspace = opened(buffer)
+    sensors, series = work.sensors, block.series
+    for k in range(len(block.readings) - 1, -1, -1):
+        if block.first + k < block.bounds[series]:
+            series -= 1
+        row, ends = _row_number(block, k), block.first + k + 1 == block.bounds[series + 1]
+        if ends:
+            forget(work)
+        _leave_row(work, block, matrices, k, row)
+        if _reach_time(work, block, matrices, k, ends):
+            step_back(work)
+        store_future(work, results.means, results.covs, row)
+        if not results.rejected[row]:
+            _enter_row(work, block, matrices, k, row)
+            for i in range(take_reading(work, cells(block.readings, k * work.measures))):
+                work.other_row[:] = sensors.rows[i]
+                absorb(work, work.other_row, sensors.values[i], sensors.variances[i])
+
+
+def draw(buffer: NDArray[np.void], block: Block, matrices: Matrices, states: Floats, readings: Floats) -> None:
+    """Simulate one series. `states` and `readings` come in as standard normal draws, by the input's row numbers."""
+    work: Workspace = opened(buffer)
+    belief, motion, sensors, size, measures = work.belief, work.motion, work.sensors, work.states, work.measures
+    rank = -1
+    for k in range(len(block.readings)):
+        row = _row_number(block, k)
+        state, reading = cells(states, row * size), cells(readings, row * measures)
+        if k == 0:
+            begin(work, matrices.starts, 0)
+            for j in range(size):
+                belief.mean[:] += state[j] * math.sqrt(belief.variances[j]) * belief.unit[j]
+        if _reach_time(work, block, matrices, k, k == 0):
+            predict_mean(work)
+            factor_noise(work)
+            for j in range(motion.rank):
+                belief.mean[:] += state[j] * math.sqrt(motion.noise_variances[j]) * motion.noise[j]
+        transfer(state, belief.mean, size)
+        _enter_row(work, block, matrices, k, row)
+        if rank < 0 or sensors.stale:
+            for i in range(measures):
+                sensors.remainder[i] = sensors.noise_cov[i]
+            rank = factor(sensors.remainder, measures, False, sensors.diagonal, sensors.shares, sensors.variances)
+            sensors.stale = False
+        for i in range(rank):
+            sensors.scales[i] = reading[i] * math.sqrt(sensors.variances[i])
+        sensors.values[:] = combine(sensors.scales, sensors.shares, 0, rank)
+        for i in range(measures):
+            reading[i] = total(sensors.observation[i] * belief.mean) + sensors.values[i]
+        _leave_row(work, block, matrices, k, row)

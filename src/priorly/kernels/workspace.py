@@ -1,0 +1,114 @@
+"""All that a Gaussian filter holds between rows, as one record.
+
+A matrix that maps states is stored transposed, a row for each state that it acts on, so that applying it adds up
+whole rows. Lanes beyond the model's own size are always zero.
+"""
+
+from enum import IntEnum
+
+from priorly.kernels.records import ColumnRows, ColumnSquare, PerColumn, PerSource, Row, Square, Tall
+
+
+class Status(IntEnum):
+    """What became of a row. Those from IMPOSSIBLE on end a run."""
+
+    TAKEN = 0
+    REJECTED = 1
+    IMPOSSIBLE = 2
+    OVERFLOW = 3
+    UNUSABLE = 4
+
+
+class Belief:
+    """x = mean + the sum of unit[j] * Normal(0, variances[j]) + any multiple of each flat[k]."""
+
+    mean: Row
+    unit: Square  # row j is 1 in lane j and 0 beyond it
+    variances: Row
+    flats: int  # how many directions are still undetermined
+    flat: Square
+    flat_origin: Square  # each direction in terms of the first state, whose scale the evidence is defined by
+    flat_log_scale: Row  # the origin has become exp(this) * flat
+    flat_evidence: float  # what the determined directions add to the log evidence
+
+
+class Motion:
+    """x' = x @ transition + inputs @ control + the sum of noise[k] * Normal(0, noise_variances[k])."""
+
+    transition: Square
+    untransposed: Square  # the transition as the backward pass needs it
+    mirrored: bool  # that copy is up to date
+    control: ColumnRows
+    cov: Square  # the process covariance, until it is factored
+    factored: bool
+    noise: Square
+    noise_variances: Row
+    rank: int
+    interval: float  # the time step that these stand for
+    terms: int  # of a continuous model's power series; 0 for a discrete model
+    time_unit: float  # the power series is in interval / time_unit
+    longest: float  # the longest interval over which the series converges quickly
+
+
+class Sensors:
+    """The readings present in a row, restated as independent scalars: values[i] = rows[i] @ x + noise."""
+
+    observation: ColumnRows
+    noise_cov: ColumnSquare
+    stale: bool  # the two above have changed
+    present: PerColumn
+    count: int
+    correlated: bool
+    columns: PerColumn  # scalar i is this column's reading, less what earlier scalars tell of its noise
+    shares: ColumnSquare  # [i, column]: how much of scalar i's noise is in that column
+    rows: ColumnRows
+    variances: PerColumn
+    values: PerColumn
+    gains: ColumnRows  # the mean moves by gains[i] for each unit of error
+    predicted: PerColumn  # the variance of each scalar's prediction
+    scales: PerColumn  # predicted ** -0.5, or NaN where that is zero or infinite
+    remainder: ColumnSquare  # scratch for factoring
+    diagonal: PerColumn
+
+
+class Future:
+    """All later readings, as at most one pseudo-reading for each state: values[j] = rows[j] @ x + noise."""
+
+    rows: Square  # row j is 0 before lane j and 1 in it
+    values: Row
+    variances: Row  # infinite in a free slot
+
+
+class Workspace:
+    """A model, its belief, the totals of the series so far, and scratch."""
+
+    states: int
+    measures: int
+    input_count: int
+    exact: bool  # some reading may be free of noise, so a zero variance has to be told from rounding
+    motion: Motion
+    sensors: Sensors
+    gate: PerColumn  # the largest squared distance accepted, by degrees of freedom less one
+
+    belief: Belief
+    prior: Belief  # before the latest row's readings
+    spare: Belief
+    future: Future
+    time: float
+    inputs: PerColumn
+    streak: int  # 1: the last row was taken with the present sensors; 2: and it left the covariance where it was
+    magnitude: Row  # the largest that each state has been, which bounds the rounding in its mean
+
+    distance: float  # the sum of squared standardised innovations
+    scalars: int  # how many there are
+    volume: float  # volume * exp(log_volume) is the product of their predicted variances
+    log_volume: float
+
+    reading: PerColumn
+    innovations: PerColumn
+    cov: Square
+    sources: Tall
+    originals: Tall
+    weights: PerSource
+    row: Row
+    other_row: Row

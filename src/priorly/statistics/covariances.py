@@ -1,0 +1,46 @@
+"""Checking and factoring covariance matrices. Both work on correlations, so no choice of unit matters."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.errors import InputError
+
+Floats = NDArray[np.float64]
+
+_SLACK = 1e-9  # asymmetry and negative variance up to this, in correlations, is taken for rounding
+_NULL = 1e-14
+
+
+def correlations(cov: Floats) -> tuple[Floats, Floats]:
+    """The correlations and standard deviations of a covariance or a stack of them. A constant correlates with nothing."""
+    sd = np.sqrt(np.abs(np.diagonal(cov, axis1=-2, axis2=-1)))
+    divisor = np.where(sd > 0, sd, 1.0)
+    return cov / divisor[..., :, None] / divisor[..., None, :], sd
+
+
+def checked_covariance(cov: Floats, name: str) -> tuple[Floats, bool]:
+    """A covariance or a stack of them, made exactly symmetric, and whether any is singular."""
+    corr, sd = correlations(cov)
+
+    def refuse(faults: NDArray[np.bool_], fault: str) -> None:
+        if faults.any():
+            step = f"[{np.argwhere(faults)[0][0]}]" if cov.ndim == 3 else ""
+            raise InputError(f"{name}{step} is not {fault}")
+
+    refuse(np.abs(corr - corr.mT) > _SLACK, "symmetric")
+    least = np.linalg.eigvalsh(corr)[..., 0]
+    indefinite = "positive semi-definite: it gives some combination of its variables a negative variance"
+    refuse((least < -_SLACK) | ((cov != 0) & (sd == 0)[..., None]).any(axis=(-2, -1)), indefinite)
+    symmetric = (cov + cov.mT) / 2
+    symmetric.flags.writeable = False
+    return symmetric, bool((least < _SLACK).any())
+
+
+def independent_sources(cov: Floats) -> tuple[Floats, Floats]:
+    """Variances and rows such that `cov` is the sum of variances[k] * outer(rows[k], rows[k])."""
+    variances = np.diagonal(cov)
+    if np.count_nonzero(cov) == np.count_nonzero(variances):
+        return variances.copy(), np.eye(len(cov))
+    corr, sd = correlations(cov)
+    values, vectors = np.linalg.eigh(corr)
+    return np.where(values > _NULL, values, 0.0), vectors.T * sd

@@ -1,0 +1,77 @@
+"""The plain summary that every result supplies: `repr` prints it, a notebook shows it, and `reports` styles it."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from html import escape
+
+MOST_ROWS = 12
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A few lines of text about a result. `table` starts with its header."""
+
+    title: str
+    facts: tuple[tuple[str, str], ...] = ()
+    table: tuple[tuple[str, ...], ...] = ()
+    concerns: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> tuple[tuple[str, ...], ...]:
+        """The table, cut short if it is long."""
+        if (hidden := len(self.table) - 1 - MOST_ROWS) <= 1:
+            return self.table
+        return *self.table[: MOST_ROWS + 1], (f"and {hidden} more", *[""] * (len(self.table[0]) - 1))
+
+    def text(self) -> str:
+        concerns = [f"Concern: {concern}" for concern in self.concerns]
+        return "\n".join([self.title, *_aligned(self.facts), *_aligned(self.rows), *concerns])
+
+    def html(self) -> str:
+        def table(rows: tuple[tuple[str, ...], ...]) -> str:
+            lines = ("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>" for row in rows)
+            return f"<table>{''.join(lines)}</table>" if rows else ""
+
+        concerns = "".join(f"<p><b>Concern:</b> {escape(concern)}</p>" for concern in self.concerns)
+        return f"<div><b>{escape(self.title)}</b>{table(self.facts)}{table(self.rows)}{concerns}</div>"
+
+
+class Summarised(ABC):
+    """A result that shows itself by its summary."""
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+
+def _aligned(rows: tuple[tuple[str, ...], ...]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def plus_minus(value: float, sd: float) -> str:
+    """A value rounded to two digits of its standard deviation.
+
+    >>> plus_minus(1234.5678, 0.0314), plus_minus(1234.5678, 314), plus_minus(1.2345e-9, 3e-12)
+    ('1234.568 ± 0.031', '1230 ± 310', '1.2345e-09 ± 3.0e-12')
+    """
+    if sd == math.inf:
+        return "undetermined"
+    if not sd > 0:
+        return f"{value:.6g}"
+    places = 1 - math.floor(math.log10(float(f"{sd:.2g}")))
+    if -5 <= places <= 8:
+        return " ± ".join(f"{round(number, places) + 0.0:.{max(places, 0)}f}" for number in (value, sd))
+    digits = math.floor(math.log10(max(abs(value), sd))) + places
+    return f"{value:.{min(digits, 16)}e} ± {sd:.1e}"
+
+
+def counted(count: int, noun: str) -> str:
+    """`count` and its noun, in the plural where it is due."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,64 @@
+"""Long work: spread over the cores, reported as it goes, and stopped by Ctrl-C."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Protocol, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Watcher(Protocol):
+    """Whatever shows progress."""
+
+    def start(self, description: str, rows: int | None) -> None: ...
+
+    def advance(self, rows: int) -> None: ...
+
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+
+
+@contextmanager
+def watched(watcher: Watcher) -> Iterator[None]:
+    """Tell `watcher` of the work done inside."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def start(description: str, rows: int | None = None) -> None:
+    """Announce a stage of a job, and how many rows it will go through if that is known."""
+    if watcher := _watcher.get():
+        watcher.start(description, rows)
+
+
+def advance(rows: int) -> None:
+    """Report rows done. On a worker thread this is also where an interrupted job ends."""
+    if (stop := _stop.get()) and stop.is_set():
+        raise KeyboardInterrupt
+    if watcher := _watcher.get():
+        watcher.advance(rows)
+
+
+def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
+    """`function` of each item, in order, on as many threads as there are cores. Nested calls add no threads."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if min(cores, len(items)) <= 1 or _stop.get():
+        return [function(item) for item in items]
+    stop, pool = threading.Event(), ThreadPoolExecutor(cores)
+    token = _stop.set(stop)
+    try:
+        futures = [pool.submit(copy_context().run, function, item) for item in items]
+        return [future.result() for future in futures]
+    finally:
+        stop.set()
+        _stop.reset(token)
+        pool.shutdown(cancel_futures=True)
