@@ -62,3 +62,8 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> It
         stop.set()
         _stop.reset(token)
         pool.shutdown(cancel_futures=True)
+
+
+def together(*jobs: Callable[[], object]) -> None:
+    """Do these jobs side by side, where there are the cores for it."""
+    in_parallel(lambda job: job(), jobs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,16 @@ from priorly.frames.logs import Log
 from priorly.kernels import passes
 from priorly.kernels.catalogue import kernel
 from priorly.kernels.passes import Block, Results
+from priorly.kernels.records import Buffer
 from priorly.kernels.workspace import Status
 
 _NO_TIMES, _NO_ROWS = np.empty(0), np.empty((0, 0))
+_WORTH_TWO_CORES = 200_000  # rows times (states + 2) squared: a few milliseconds' work
 
 
 def evidence(system: System, log: Log, gate: float | None = None) -> Floats:
     """For each series: the log evidence, the sum of its squared innovations, and their number."""
-    results = Results(np.empty((log.series_count, 3)), NONE, _NO_ROWS, NONE, _NO_ROWS, np.empty(0, bool))
+    results = _totals_only(log.series_count)
     _run(system, log, gate, results, smooth=False)
     return results.totals
 
@@ -62,31 +65,73 @@ def failure(status: int, row: int | None = None) -> PriorlyError:
 
 
 def _run(system: System, log: Log, gate: float | None, results: Results, smooth: bool) -> None:
-    forward, matrices = kernel(passes.forward, system.template.dtype), system.matrices
-    backward = kernel(passes.backward, system.template.dtype) if smooth else None
     exact = any(np.fmin.reduce(log.accuracy.column(i)) == 0 for i in range(log.accuracy.width))
-    size = _block_rows(system, log)
+    run = _Run(system, log, gate, exact, results, _block_rows(system, log))
+    pieces = _pieces(log, run.size // 4)
+    for function in [passes.forward, passes.backward][: 1 + smooth]:
+        kernel(function, system.template.dtype)  # compile on this thread, where Ctrl-C can stop it
+    if not smooth:
+        tasks.in_parallel(lambda piece: run.forward(run.workspace(), *piece), pieces)
+    elif log.series_count == 1 and len(log) * (system.states + 2) ** 2 > _WORTH_TWO_CORES:
+        run.smooth_on_two_cores()
+    else:
+        tasks.in_parallel(lambda piece: run.smooth(*piece), pieces)
 
-    def run_piece(piece: tuple[int, int]) -> None:
-        def go_forward(smooths: bool, share: float) -> None:
-            buffer = system.workspace(gate, exact)
-            for block in _blocks(log, *piece, size):
-                status, row = forward(buffer, block, matrices, results, smooths)
-                if status:
-                    raise failure(status, row)
-                tasks.advance(int(share * len(block.readings)))
 
-        if backward is None:
-            return go_forward(False, 1)
-        if gate is not None:  # the backward pass has to know which readings the gate will reject
-            go_forward(False, 0)
-        buffer = system.workspace(None, exact)
-        for block in _blocks(log, *piece, size, backwards=True):
-            backward(buffer, block, matrices, results)
+class _Run(NamedTuple):
+    """Passes over ranges of a log's positions. A workspace carries on from where its last pass stopped."""
+
+    system: System
+    log: Log
+    gate: float | None
+    exact: bool
+    results: Results
+    size: int
+
+    def workspace(self) -> Buffer:
+        return self.system.workspace(self.gate, self.exact)
+
+    def forward(self, buffer: Buffer, start: int, stop: int, smooths: bool = False, share: float = 1) -> None:
+        """`share` is how much of the whole job this pass is, for showing progress."""
+        for block in _blocks(self.log, start, stop, self.size):
+            status, row = kernel(passes.forward, buffer.dtype)(
+                buffer, block, self.system.matrices, self.results, smooths
+            )
+            if status:
+                raise failure(status, row)
+            tasks.advance(int(share * len(block.readings)))
+
+    def backward(self, buffer: Buffer, start: int, stop: int) -> None:
+        for block in _blocks(self.log, start, stop, self.size, backwards=True):
+            kernel(passes.backward, buffer.dtype)(buffer, block, self.system.matrices, self.results)
             tasks.advance(len(block.readings) // 2)
-        return go_forward(True, 0.5)
 
-    tasks.in_parallel(run_piece, _pieces(log, size // 4))
+    def _find_rejections(self, start: int, stop: int) -> None:
+        if self.gate is not None:  # the backward pass has to leave out what the gate will
+            self.forward(self.workspace(), start, stop, share=0)
+
+    def smooth(self, start: int, stop: int) -> None:
+        self._find_rejections(start, stop)
+        self.backward(self.workspace(), start, stop)
+        self.forward(self.workspace(), start, stop, smooths=True, share=0.5)
+
+    def smooth_on_two_cores(self) -> None:
+        """While one core comes back from the end of the series, the other filters ahead to where they will part."""
+        rows, back, ahead = len(self.log), self.workspace(), self.workspace()
+        split = rows // 3
+        self._find_rejections(0, rows)
+        scout = self._replace(results=_totals_only(1))
+
+        def early_part() -> None:
+            self.backward(back, 0, split)
+            self.forward(self.workspace(), 0, split, smooths=True, share=0.5)
+
+        tasks.together(lambda: self.backward(back, split, rows), lambda: scout.forward(ahead, 0, split, share=0))
+        tasks.together(early_part, lambda: self.forward(ahead, split, rows, smooths=True, share=0.5))
+
+
+def _totals_only(series: int) -> Results:
+    return Results(np.empty((series, 3)), NONE, _NO_ROWS, NONE, _NO_ROWS, np.empty(0, bool))
 
 
 def _block_rows(system: System, log: Log) -> int:

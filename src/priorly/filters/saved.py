@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from priorly.errors import InputError
 from priorly.filters.structure import Structure
 from priorly.frames.arrays import Floats, distinct_names, finite_array, number, probability, whole_number
 from priorly.frames.saving import PathLike, replacing
 from priorly.frames.times import Instant, Stamp, instant
+from priorly.kernels.records import Buffer
 
 FORMAT, VERSION = "priorly-tracker", 1
 LARGEST_FILE = 1 << 30
@@ -33,7 +33,7 @@ class State(NamedTuple):
     measures: tuple[str, ...] | None
     gate: float | None
     banked: float  # log evidence, to which the workspace's totals add
-    buffer: NDArray[np.void]
+    buffer: Buffer
 
 
 def write(path: PathLike, structure: Structure, state: State) -> None:
@@ -93,7 +93,7 @@ def _check_model(document: dict[str, Any], structure: Structure) -> None:
             raise InputError(f"its model had another {shown}; only the noise may change")
 
 
-def _fields(structure: Structure, buffer: NDArray[np.void]) -> dict[str, Floats]:
+def _fields(structure: Structure, buffer: Buffer) -> dict[str, Floats]:
     """Views of the belief's arrays, by their names in the file."""
     work, states = buffer[0], structure.system.states
     belief = work["belief"]

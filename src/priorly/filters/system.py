@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from priorly.beliefs.normal import moments
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats
 from priorly.kernels.catalogue import workspace_layout
 from priorly.kernels.passes import Matrices
-from priorly.kernels.records import allocate
+from priorly.kernels.records import Buffer, allocate
 from priorly.statistics.covariances import independent_sources
 from priorly.statistics.tails import chi2_quantile
 
@@ -34,10 +33,10 @@ class System:
     """A blank workspace that holds the model's constant matrices, and the matrices that lie outside it."""
 
     states: int
-    template: NDArray[np.void]
+    template: Buffer
     matrices: Matrices
 
-    def workspace(self, gate: float | None = None, exact: bool = False) -> NDArray[np.void]:
+    def workspace(self, gate: float | None = None, exact: bool = False) -> Buffer:
         """A workspace of one's own, for one thread."""
         buffer = allocate(self.template.dtype, self.template)
         if gate is not None:

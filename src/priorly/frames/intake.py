@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly.errors import InputError
-from priorly.frames.arrays import Indices, as_numbers, refuse_infinite
+from priorly.frames.arrays import Indices, refuse_infinite
 from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Labels, Log
 from priorly.frames.tables import Table, as_polars, column_numbers, is_table, wrapped
 from priorly.frames.times import Clock, read_clock

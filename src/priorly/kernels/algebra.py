@@ -2,7 +2,7 @@
 
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.records import Floats
-from priorly.kernels.rows import total, where_less, with_lane, zeros
+from priorly.kernels.rows import lanes, total, where_less, zeros
 
 CANCELLED = 1e-13  # a sum this small beside its own terms is rounding, and counts as zero
 TINY = 1e-290  # a smaller variance counts as zero, so that its reciprocal is finite
@@ -64,6 +64,12 @@ def factor(cov: Floats, size: int, backwards: bool, diagonal: Floats, rows: Floa
         if rank == size:
             break
     return rank
+
+
+@inlined
+def with_lane(row: Floats, lane: int, value: float) -> Floats:
+    """A copy of `row` with `value` in one lane."""
+    return where_less(abs(lanes(row) - lane), 0.5, value, row)
 
 
 @inlined

@@ -11,7 +11,7 @@ from numba import types
 from priorly.kernels import live, passes
 from priorly.kernels.compiling import compiled
 from priorly.kernels.records import layout
-from priorly.kernels.rows import LANES
+from priorly.kernels.vectors import LANES
 from priorly.kernels.workspace import Workspace
 
 

@@ -2,13 +2,14 @@
 
 import math
 
-from priorly.kernels.algebra import CANCELLED, TINY, axis, chop, chopped_dot
+from priorly.kernels.algebra import CANCELLED, TINY, axis, chop, chopped_dot, with_lane
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.records import Floats
-from priorly.kernels.rows import all_within, copy, with_lane, zeros
+from priorly.kernels.rows import all_within, copy, lanes, where_less, zeros
 from priorly.kernels.workspace import Belief, Workspace
 
 SETTLED = 1e-14  # a covariance that a step changes by less, relatively, has reached its steady state
+_WELL_CONDITIONED = 1e-3  # the least share of a state's variance that the later states may leave unexplained
 
 
 @inlined
@@ -17,6 +18,24 @@ def _covariances_with(work: Workspace, count: int, lane: int) -> Floats:
     for k in range(count):
         column += work.weights[k] * work.sources[k, lane] * work.sources[k]
     return column
+
+
+@inlined
+def refactor_quickly(work: Workspace, belief: Belief, count: int, added: Floats) -> bool:
+    """As `refactor`, with the covariance `added` too, in a third of the time. Return False, having kept the sources,
+    where a variance cancels too far for this form to keep its digits.
+    """
+    states = work.states
+    for j in range(states - 1, -1, -1):
+        column = work.row[:] = _covariances_with(work, count, j) + added[j]
+        for later in range(states - 1, j, -1):
+            column -= belief.variances[later] * belief.unit[later, j] * belief.unit[later]
+        belief.unit[j] = where_less(lanes(column), j + 1, column, 0.0)
+        variance = belief.variances[j] = belief.unit[j, j]
+        if not variance > _WELL_CONDITIONED * work.row[j] + TINY:
+            return False
+        belief.unit[j] /= variance
+    return True
 
 
 @called
@@ -57,11 +76,14 @@ def _without_rounding(work: Workspace, belief: Belief, count: int, j: int) -> fl
 
 
 @inlined
-def condition(belief: Belief, states: int, row: Floats, noise: float) -> tuple[Floats, float]:
-    """Shrink the covariance by a scalar reading of row @ x (Bierman). Return the gain and the predicted variance."""
+def condition(belief: Belief, first: int, states: int, row: Floats, noise: float) -> tuple[Floats, float]:
+    """Shrink the covariance by a scalar reading of row @ x (Bierman). Return the gain and the predicted variance.
+
+    The row is zero before lane `first`.
+    """
     gain, variance = zeros(row), noise
     inverse = 1 / noise if noise > TINY else 0.0
-    for j in range(states):
+    for j in range(first, states):
         direction = copy(belief.unit[j])
         seen = chopped_dot(row, direction)
         if seen == 0:

@@ -5,12 +5,12 @@ Nothing is inverted on the way back, so singular noise, exact sensors and singul
 
 import math
 
-from priorly.kernels.algebra import TINY, chop, chopped_combine, chopped_dot
+from priorly.kernels.algebra import TINY, chop, chopped_combine, chopped_dot, with_lane
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief
 from priorly.kernels.motion import factor_noise, push
 from priorly.kernels.records import Floats
-from priorly.kernels.rows import cells, copy, total, transfer, with_lane, zeros
+from priorly.kernels.rows import cells, copy, total, transfer, zeros
 from priorly.kernels.step import find_gain
 from priorly.kernels.workspace import Workspace
 
@@ -65,7 +65,10 @@ def step_back(work: Workspace) -> None:
     factor_noise(work)
     for k in range(motion.rank):  # each source of process noise is in every reading: rotate it out of them
         noise = zeros(future.rows), 0.0, motion.noise_variances[k]
-        for j in range(states - 1, -1, -1):
+        reach = states - 1
+        while motion.noise[k, reach] == 0:  # rows beyond its last lane do not hold it
+            reach -= 1
+        for j in range(reach, -1, -1):
             if future.variances[j] < math.inf:
                 share = chopped_dot(future.rows[j], motion.noise[k])
                 if share != 0:
@@ -111,5 +114,5 @@ def meet_future(work: Workspace, values: Floats, covs: Floats, at: int) -> None:
         variance, row = future.rows[j, j], future.rows[j]
         if variance < math.inf:
             row[:] = with_lane(row, j, 1.0)
-            find_gain(work, smoothed, row, variance, future.values)
+            find_gain(work, smoothed, j, row, variance, future.values)
             smoothed.mean[:] += (values[j] - total(row * smoothed.mean)) * future.values

@@ -1,11 +1,8 @@
 """The Kalman step, one call at a time."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from priorly.kernels.factored import multiply_out
 from priorly.kernels.motion import set_interval
-from priorly.kernels.records import Floats, opened
+from priorly.kernels.records import Buffer, Floats, opened
 from priorly.kernels.rows import as_matrix, cells
 from priorly.kernels.step import STEADY, begin, log_evidence, step
 from priorly.kernels.workspace import Status, Workspace
@@ -13,7 +10,7 @@ from priorly.kernels.workspace import Status, Workspace
 LARGEST_READING = 1e100
 
 
-def advance(buffer: NDArray[np.void], series: Floats, reading: Floats, interval: float, time: float) -> int:
+def advance(buffer: Buffer, series: Floats, reading: Floats, interval: float, time: float) -> int:
     """Predict over `interval` unless it is 0, take the reading, and multiply the covariance out. Return a status."""
     work: Workspace = opened(buffer)
     if len(reading) != work.measures:
@@ -31,7 +28,7 @@ def advance(buffer: NDArray[np.void], series: Floats, reading: Floats, interval:
     return status.value
 
 
-def restart(buffer: NDArray[np.void], packed: Floats) -> float:
+def restart(buffer: Buffer, packed: Floats) -> float:
     """Start afresh from a packed belief, unless there is none. Return the log evidence up to then."""
     work: Workspace = opened(buffer)
     evidence = log_evidence(work) if work.volume > 0 else 0.0

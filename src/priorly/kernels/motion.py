@@ -3,7 +3,7 @@
 from priorly.kernels.algebra import chopped_combine, combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import move_flats
-from priorly.kernels.factored import refactor
+from priorly.kernels.factored import refactor, refactor_quickly
 from priorly.kernels.records import Floats
 from priorly.kernels.rows import zeros
 from priorly.kernels.workspace import Workspace
@@ -14,7 +14,9 @@ def factor_noise(work: Workspace) -> None:
     """Turn `motion.cov` into independent sources. Going backwards leaves them triangular, which `refactor` exploits."""
     motion = work.motion
     if not motion.factored:
-        motion.rank = factor(motion.cov, work.states, True, work.row, motion.noise, motion.noise_variances)
+        for i in range(work.states):
+            work.originals[i] = motion.cov[i]
+        motion.rank = factor(work.originals, work.states, True, work.row, motion.noise, motion.noise_variances)
         motion.factored = True
 
 
@@ -74,20 +76,25 @@ def push(work: Workspace) -> Floats:
 
 
 @inlined
-def predict_mean(work: Workspace) -> None:
-    work.belief.mean[:] = combine(work.belief.mean, work.motion.transition, 0, work.states) + push(work)
+def predicted_mean(work: Workspace) -> Floats:
+    mean = push(work)
+    for i in range(work.states):
+        mean += work.belief.mean[i] * work.motion.transition[i]
+    return mean
 
 
 @called
 def predict_covariance(work: Workspace) -> None:
     belief, motion, states = work.belief, work.motion, work.states
-    factor_noise(work)
     for j in range(states):
         if work.exact:
             work.sources[j] = chopped_combine(belief.unit[j], motion.transition, 0, j + 1)
         else:
             work.sources[j] = combine(belief.unit[j], motion.transition, 0, j + 1)
         work.weights[j] = belief.variances[j]
+    if belief.flats == 0 and refactor_quickly(work, belief, states, motion.cov):
+        return
+    factor_noise(work)
     for k in range(motion.rank):
         work.sources[states + k], work.weights[states + k] = motion.noise[k], motion.noise_variances[k]
     if belief.flats > 0:

@@ -10,8 +10,8 @@ from priorly.kernels.algebra import combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import multiply_out
 from priorly.kernels.future import absorb, forget, meet_future, step_back, store_future
-from priorly.kernels.motion import factor_noise, predict_mean, set_interval
-from priorly.kernels.records import Floats, opened
+from priorly.kernels.motion import factor_noise, predicted_mean, set_interval
+from priorly.kernels.records import Buffer, Floats, opened
 from priorly.kernels.rows import as_matrix, cells, total, transfer
 from priorly.kernels.sensors import set_accuracy, take_reading
 from priorly.kernels.step import STEADY, begin, log_evidence, pack, step
@@ -110,9 +110,7 @@ def _reach_time(work: Workspace, block: Block, matrices: Matrices, k: int, start
     return True
 
 
-def forward(
-    buffer: NDArray[np.void], block: Block, matrices: Matrices, results: Results, smooths: bool
-) -> tuple[int, int]:
+def forward(buffer: Buffer, block: Block, matrices: Matrices, results: Results, smooths: bool) -> tuple[int, int]:
     """Filter a block. If it `smooths`, `backward` has been over these rows. Return a status and its row."""
     work: Workspace = opened(buffer)
     states, measures, series, keeps = work.states, work.measures, block.series, len(results.means) > 0
@@ -148,7 +146,7 @@ def forward(
     return Status.TAKEN.value, 0
 
 
-def backward(buffer: NDArray[np.void], block: Block, matrices: Matrices, results: Results) -> None:
+def backward(buffer: Buffer, block: Block, matrices: Matrices, results: Results) -> None:
     """Go through a block from its end, and park at each row what the later rows say of its state."""
     work: Workspace = opened(buffer)
     sensors, series = work.sensors, block.series
@@ -169,7 +167,7 @@ def backward(buffer: NDArray[np.void], block: Block, matrices: Matrices, results
                 absorb(work, work.other_row, sensors.values[i], sensors.variances[i])
 
 
-def draw(buffer: NDArray[np.void], block: Block, matrices: Matrices, states: Floats, readings: Floats) -> None:
+def draw(buffer: Buffer, block: Block, matrices: Matrices, states: Floats, readings: Floats) -> None:
     """Simulate one series. `states` and `readings` come in as standard normal draws, by the input's row numbers."""
     work: Workspace = opened(buffer)
     belief, motion, sensors, size, measures = work.belief, work.motion, work.sensors, work.states, work.measures
@@ -182,7 +180,7 @@ def draw(buffer: NDArray[np.void], block: Block, matrices: Matrices, states: Flo
             for j in range(size):
                 belief.mean[:] += state[j] * math.sqrt(belief.variances[j]) * belief.unit[j]
         if _reach_time(work, block, matrices, k, k == 0):
-            predict_mean(work)
+            belief.mean[:] = predicted_mean(work)
             factor_noise(work)
             for j in range(motion.rank):
                 belief.mean[:] += state[j] * math.sqrt(motion.noise_variances[j]) * motion.noise[j]

@@ -10,9 +10,11 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
 from numpy.typing import NDArray
 
-from priorly.kernels.rows import DOUBLE, MatrixType, ViewType
+from priorly.kernels.rows import MatrixType, ViewType
+from priorly.kernels.vectors import DOUBLE
 
 Floats = NDArray[np.float64]
+Buffer = NDArray[np.void]  # one record, as an array of length 1
 
 # Shapes are in terms of `width`, which pads the states, and `capacity`, which pads the readings and the inputs.
 Row = Annotated[Floats, "width"]
@@ -42,7 +44,7 @@ def layout(record: type, width: int, capacity: int) -> np.dtype[np.void]:
     return np.dtype({"names": names, "formats": formats, "itemsize": size}, align=True)
 
 
-def allocate(dtype: np.dtype[np.void], like: NDArray[np.void] | None = None) -> NDArray[np.void]:
+def allocate(dtype: np.dtype[np.void], like: Buffer | None = None) -> Buffer:
     """One record, zeroed or copied from `like`, as an array of length 1 that starts on a cache line."""
     memory = np.zeros(dtype.itemsize + 64, np.uint8)
     start = -memory.ctypes.data % 64

@@ -6,16 +6,16 @@ Arithmetic on rows, views and numbers gives a row. Nothing checks an index, and 
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-LANES = 4  # every width is a multiple of this
-DOUBLE, INDEX = ir.DoubleType(), ir.IntType(32)
+from priorly.kernels import vectors
+from priorly.kernels.vectors import DOUBLE, LANES
 
 
 class _Wide(types.Type):
@@ -36,45 +36,9 @@ class MatrixType(_Wide):
     """The address of the first of several adjoining rows."""
 
 
-register_model(RowType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, ir.VectorType(DOUBLE, kind.width)))
+register_model(RowType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, vectors.row_type(kind.width)))
 register_model(ViewType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, DOUBLE.as_pointer()))
 register_model(MatrixType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, DOUBLE.as_pointer()))
-_ROWS = (RowType, ViewType)
-
-
-def _lanes(builder: Any, row: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(row, row, ir.Constant(ir.VectorType(INDEX, len(lanes)), list(lanes)))
-
-
-def _spread(builder: Any, number: Any, width: int) -> Any:
-    single = builder.insert_element(ir.Constant(ir.VectorType(number.type, 1), ir.Undefined), number, INDEX(0))
-    return _lanes(builder, single, [0] * width)
-
-
-def _load(builder: Any, address: Any, width: int) -> Any:
-    return builder.load(builder.bitcast(address, ir.VectorType(DOUBLE, width).as_pointer()), align=8)
-
-
-def _store(builder: Any, address: Any, row: Any) -> None:
-    builder.store(row, builder.bitcast(address, row.type.as_pointer()), align=8)
-
-
-def _as_row(context: Any, builder: Any, kind: Any, value: Any, width: int) -> Any:
-    if isinstance(kind, RowType):
-        return value
-    if isinstance(kind, ViewType):
-        return _load(builder, value, width)
-    return _spread(builder, context.cast(builder, value, kind, types.float64), width)
-
-
-def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    width = next(kind.width for kind in signature.args if isinstance(kind, _ROWS))
-    return [_as_row(context, builder, kind, value, width) for kind, value in zip(signature.args, values, strict=True)]
-
-
-def _magnitude(builder: Any, row: Any) -> Any:
-    kind = ir.FunctionType(row.type, [row.type])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{row.type.count}f64"), [row])
 
 
 def _typed(operation: Any, result: Callable[..., Any]) -> None:
@@ -89,15 +53,33 @@ def _typed(operation: Any, result: Callable[..., Any]) -> None:
     infer_global(operation)(Template)
 
 
-def _row_like(*kinds: Any) -> RowType | None:
-    widths = {kind.width for kind in kinds if isinstance(kind, _ROWS)}
+def _row_like(*kinds: Any) -> Any:
+    widths = {kind.width for kind in kinds if isinstance(kind, (RowType, ViewType))}
     return RowType(*widths) if len(widths) == 1 else None
 
 
-def _arithmetic(instruction: str, *operations: Any) -> None:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return getattr(builder, instruction)(*_operands(context, builder, signature, values))
+def _parts(context: Any, builder: Any, kind: Any, value: Any, width: int) -> list[Any]:
+    """A row, a view or a number as the vectors of a row."""
+    if isinstance(kind, RowType):
+        return cgutils.unpack_tuple(builder, value)
+    if isinstance(kind, ViewType):
+        return vectors.load(builder, value, width)
+    return vectors.spread(builder, context.cast(builder, value, kind, types.float64), width)
 
+
+def _lanewise(build: Callable[..., Any], finish: Callable[..., Any] = cgutils.make_anonymous_struct) -> Any:
+    """The lowering of an operation that `build` does on one vector from each argument, and `finish` puts together."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        width = _row_like(*signature.args).width
+        rows = [_parts(context, builder, *pair, width) for pair in zip(signature.args, values, strict=True)]
+        return finish(builder, [build(builder, *parts) for parts in zip(*rows, strict=True)])
+
+    return lower
+
+
+def _arithmetic(instruction: str, *operations: Any) -> None:
+    lower = _lanewise(lambda builder, left, right: getattr(builder, instruction)(left, right))
     for operation in operations:
         _typed(operation, _row_like)
         for kinds in (_Wide, _Wide), (_Wide, types.Number), (types.Number, _Wide):
@@ -108,9 +90,8 @@ _arithmetic("fadd", operator.add, operator.iadd)
 _arithmetic("fsub", operator.sub, operator.isub)
 _arithmetic("fmul", operator.mul, operator.imul)
 _arithmetic("fdiv", operator.truediv, operator.itruediv)
-
 _typed(abs, _row_like)
-lower_builtin(abs, _Wide)(lambda context, builder, *call: _magnitude(builder, *_operands(context, builder, *call)))
+lower_builtin(abs, _Wide)(_lanewise(vectors.magnitude))
 
 
 def _item(whole: Any, index: Any) -> Any:
@@ -145,26 +126,21 @@ def _set(context: Any, builder: Any, signature: Any, values: Any) -> None:
     whole, index, kind = signature.args
     address = _address(builder, signature, values)
     if isinstance(_item(whole, index), ViewType):
-        _store(builder, address, _as_row(context, builder, kind, values[2], whole.width))
+        vectors.store(builder, address, _parts(context, builder, kind, values[2], whole.width))
     else:
         builder.store(context.cast(builder, values[2], kind, types.float64), address)
-
-
-def _on_rows(result: Any, kinds: tuple[Any, ...], build: Callable[..., Any]) -> Any:
-    """An intrinsic whose arguments all reach `build` as rows."""
-    return result(*kinds), lambda context, builder, *call: build(builder, *_operands(context, builder, *call))
 
 
 @intrinsic
 def copy(typing: Any, view: Any) -> Any:
     """The row that `view` holds now."""
-    return _on_rows(_row_like(view), (view,), lambda builder, row: row)
+    return _row_like(view)(view), _lanewise(lambda builder, part: part)
 
 
 @intrinsic
 def zeros(typing: Any, like: Any) -> Any:
     """A row of zeros as wide as a given row, view or matrix."""
-    return RowType(like.width)(like), lambda *_: ir.Constant(ir.VectorType(DOUBLE, like.width), None)
+    return RowType(like.width)(like), lambda *_: vectors.row_type(like.width)(None)
 
 
 @intrinsic
@@ -174,48 +150,25 @@ def where_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) ->
     def build(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
 
-    kinds = left, right, then, otherwise
-    return _on_rows(_row_like(*kinds), kinds, build)
+    return _row_like(left, right, then, otherwise)(left, right, then, otherwise), _lanewise(build)
 
 
 @intrinsic
 def all_within(typing: Any, row: Any, limit: Any) -> Any:
     """`np.all(abs(row) <= limit)`."""
-
-    def build(builder: Any, row: Any, limit: Any) -> Any:
-        bits = ir.IntType(row.type.count)
-        outside = builder.fcmp_unordered(">", _magnitude(builder, row), limit)
-        return builder.icmp_unsigned("==", builder.bitcast(outside, bits), bits(0))
-
-    return _on_rows(types.boolean, (row, limit), build)
+    return types.boolean(row, limit), _lanewise(vectors.within, lambda builder, each: reduce(builder.and_, each))
 
 
 @intrinsic
 def total(typing: Any, row: Any) -> Any:
     """`row.sum()`."""
-
-    def build(builder: Any, row: Any) -> Any:
-        parts = [_lanes(builder, row, range(at, at + LANES)) for at in range(0, row.type.count, LANES)]
-        while len(parts) > 1:
-            parts = [*parts[2:], builder.fadd(*parts[:2])]
-        pair = builder.fadd(_lanes(builder, parts[0], [0, 1]), _lanes(builder, parts[0], [2, 3]))
-        return builder.fadd(*(builder.extract_element(pair, INDEX(lane)) for lane in (0, 1)))
-
-    return _on_rows(types.float64, (row,), build)
+    return types.float64(row), _lanewise(lambda builder, part: part, vectors.add_up)
 
 
 @intrinsic
-def with_lane(typing: Any, row: Any, lane: Any, value: Any) -> Any:
-    """A copy of `row` with `value` in one lane."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        old, new = (
-            _as_row(context, builder, kind, at, row.width) for kind, at in [(row, values[0]), (value, values[2])]
-        )
-        lanes = ir.Constant(ir.VectorType(values[1].type, row.width), list(range(row.width)))
-        return builder.select(builder.icmp_signed("==", lanes, _spread(builder, values[1], row.width)), new, old)
-
-    return RowType(row.width)(row, types.intp, value), lower
+def lanes(typing: Any, like: Any) -> Any:
+    """`np.arange(width)`."""
+    return RowType(like.width)(like), lambda *_: vectors.counting(like.width)
 
 
 @intrinsic
@@ -241,16 +194,16 @@ def transfer(typing: Any, target: Any, source: Any, count: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def move(at: int, length: int) -> None:
-            to, start = (builder.gep(address, [INDEX(at)]) for address in values[:2])
-            _store(builder, to, _load(builder, start, length))
+            to, start = (builder.gep(address, [vectors.INDEX(at)]) for address in values[:2])
+            vectors.store(builder, to, vectors.load(builder, start, length))
 
-        count = values[2]
+        count, last = values[2], width - LANES
+        move(0, last)
         with builder.if_else(builder.icmp_signed("==", count, count.type(width))) as (whole, part):
             with whole:
-                move(0, width)
+                move(last, LANES)
             with part:
-                move(0, width - LANES + 1)
-                for lane in range(width - LANES + 1, width - 1):
+                for lane in range(last, width - 1):
                     with builder.if_then(builder.icmp_signed(">", count, count.type(lane))):
                         move(lane, 1)
 

@@ -5,9 +5,9 @@ import math
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import abandon, pin
 from priorly.kernels.factored import condition, copy_belief, refactor, same_covariance
-from priorly.kernels.motion import predict_covariance, predict_mean
+from priorly.kernels.motion import predict_covariance, predicted_mean
 from priorly.kernels.records import Floats
-from priorly.kernels.rows import all_within, cells, total, transfer, where_less, zeros
+from priorly.kernels.rows import all_within, cells, copy, total, transfer, where_less
 from priorly.kernels.sensors import take_reading
 from priorly.kernels.workspace import Belief, Status, Workspace
 
@@ -61,11 +61,11 @@ def log_evidence(work: Workspace) -> float:
 
 
 @inlined
-def find_gain(work: Workspace, belief: Belief, row: Floats, noise: float, gain: Floats) -> float:
+def find_gain(work: Workspace, belief: Belief, first: int, row: Floats, noise: float, gain: Floats) -> float:
     """Condition the covariance on one scalar and write its gain. Return the variance that was predicted for it."""
     if belief.flats > 0 and pin(work, belief, row, noise, gain):
         return math.inf
-    found, variance = condition(belief, work.states, row, noise)
+    found, variance = condition(belief, first, work.states, row, noise)
     gain[:] = found
     return variance if variance < LARGEST else math.nan
 
@@ -82,7 +82,7 @@ def _update_covariance(work: Workspace, moves: bool, count: int) -> bool:
     size = 0.0
     for i in range(count):
         variance = sensors.predicted[i] = find_gain(
-            work, belief, sensors.rows[i], sensors.variances[i], sensors.gains[i]
+            work, belief, 0, sensors.rows[i], sensors.variances[i], sensors.gains[i]
         )
         sensors.scales[i] = 1 / math.sqrt(variance) if 0 < variance < math.inf else math.nan
         size += 0.0 if variance == math.inf else variance
@@ -95,7 +95,7 @@ def _update_covariance(work: Workspace, moves: bool, count: int) -> bool:
 def _contradicts(work: Workspace, i: int, error: float) -> bool:
     """Whether a scalar that was predicted exactly is off by more than rounding."""
     sensors = work.sensors
-    size = total(abs(sensors.rows[i]) * (work.magnitude + abs(work.belief.mean))) + abs(sensors.values[i])
+    size = total(abs(sensors.rows[i]) * (work.magnitude + abs(work.prior.mean))) + abs(sensors.values[i])
     for earlier in range(i):
         size += abs(sensors.shares[earlier, int(sensors.columns[i])] * sensors.values[earlier])
     return bool(abs(error) > _AGREEMENT * size)
@@ -106,14 +106,13 @@ def step(work: Workspace, moves: bool, reading: Floats) -> Status:
     """Predict if `moves`, then take a row of readings and leave its standardised innovations in the workspace."""
     belief, sensors = work.belief, work.sensors
     count = take_reading(work, reading)
-    if moves:
-        predict_mean(work)
     if not (moves and work.streak == STEADY) and not _update_covariance(work, moves, count):
         return Status.OVERFLOW
 
     for column in range(work.measures):
         work.innovations[column] = math.nan
-    mean, distance, freedom = belief.mean + zeros(belief.mean), 0.0, 0
+    mean = predicted_mean(work) if moves else copy(belief.mean)
+    work.prior.mean[:], distance, freedom = mean, 0.0, 0
     for i in range(count):
         error = sensors.values[i] - total(sensors.rows[i] * mean)
         mean += error * sensors.gains[i]
@@ -129,7 +128,6 @@ def step(work: Workspace, moves: bool, reading: Floats) -> Status:
     work.scalars += freedom
     limit = work.gate[max(freedom - 1, 0)]
     if distance > limit:
-        work.prior.mean[:] = belief.mean
         copy_belief(belief, work.prior, work.states)
         work.streak, work.distance = 0, work.distance + (limit if freedom > 0 else 0.0)
         return Status.REJECTED

@@ -39,8 +39,8 @@ class Motion:
     untransposed: Square  # the transition as the backward pass needs it
     mirrored: bool  # that copy is up to date
     control: ColumnRows
-    cov: Square  # the process covariance, until it is factored
-    factored: bool
+    cov: Square  # of the process noise
+    factored: bool  # the next three stand for it
     noise: Square
     noise_variances: Row
     rank: int

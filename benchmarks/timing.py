@@ -1,0 +1,53 @@
+"""Time Priorly and its peers in turn, once their answers are known to agree."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Race:
+    """One job done several ways. Each way returns the arrays to compare; a peer may return only their last rows."""
+
+    ours: Callable
+    peers: dict[str, Callable]
+    units: int = 1  # times are shown per unit, such as a step
+    tolerance: float = 1e-6
+    rounds: int = 7
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    must: float
+    aim: float | None
+    prepare: Callable[[], Race]
+
+
+def measure(race):
+    """The best time of ours, and the name and best time of the fastest peer, in seconds per unit."""
+    answer = race.ours()
+    for name, peer in race.peers.items():
+        for ours, theirs in zip(answer, peer(), strict=True):
+            ours, theirs = np.atleast_1d(ours), np.atleast_1d(theirs)
+            error = np.abs(ours[-len(theirs) :] - theirs).max() / np.abs(theirs).max()
+            if not error < race.tolerance:
+                raise SystemExit(f"{name} disagrees with Priorly by {error:.2g}")
+    del answer, ours, theirs
+    ways = {"": race.ours, **race.peers}
+    best = dict.fromkeys(ways, np.inf)
+    for _ in range(race.rounds):  # in turn, so that a busy moment slows all alike
+        for name, way in ways.items():
+            for _ in range(2):
+                start = time.perf_counter()
+                way()
+                best[name] = min(best[name], (time.perf_counter() - start) / race.units)
+    fastest = min(race.peers, key=best.get)
+    return best[""], fastest, best[fastest]
+
+
+def readable(seconds):
+    unit, scale = next(pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)) if seconds >= pair[1])
+    return f"{seconds / scale:.3g} {unit}"
