@@ -112,6 +112,10 @@ class Likelihood:
         """The log evidence as `model.log_evidence` gives it, gate and all."""
         return self(model) if self.gate is None else float(model.log_evidence(self.whole, gate=self.gate))
 
+    def explained(self, model: Any) -> Track:
+        """The track that shows how the model accounts for the data."""
+        return model.smooth(self.whole, gate=self.gate)
+
     def residuals(self, model: Any) -> tuple[Floats, tuple[str, ...]]:
         """The standardised innovations, and what is amiss with them."""
         track: Track = model.filter(self.whole, gate=self.gate)

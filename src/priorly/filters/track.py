@@ -37,6 +37,7 @@ class Track(Summarised):
     log: Log  # the rows behind it
     structure: Structure  # the model behind it
     _ends: Floats  # each series' last belief, packed
+    past: "Track | None" = None  # the track that a forecast carries on from
     method: str = field(default="kalman", init=False)
 
     @classmethod
@@ -90,7 +91,7 @@ class Track(Summarised):
         arrays = _shaped(
             log, results.means[kept], results.covs[kept], results.innovations[kept], results.rejected[kept]
         )
-        return Track(*arrays, 0.0, "forecast", None, log, self.structure, results.ends)
+        return Track(*arrays, 0.0, "forecast", None, log, self.structure, results.ends, self)
 
     def to_frame(self) -> Any:
         """Time and group, where there are any, then `name` and `name_sd` for each state."""
@@ -130,12 +131,13 @@ class Track(Summarised):
         if self.gate is not None:
             facts.append(("rejected", f"{counted(int(self.rejected.sum()), 'reading')} by the gate at {self.gate:g}"))
         header, table = "latest mean ± sd", []
-        for group, row in list(zip(self._group_names(3), log.numbers(log.bounds[1:4] - 1), strict=True)):
+        for group, row in list(zip(self.group_names(3), log.numbers(log.bounds[1:4] - 1), strict=True)):
             mean, var = self.by_row(self.mean)[row], np.diagonal(self.by_row(self.cov)[row])
             table.append([header if group is None else f"latest of {group}", *map(plus_minus, mean, np.sqrt(var))])
         return Summary(title, tuple(facts), tuple(zip(("state", *self.names), *table, strict=True)), self.concerns)
 
-    def _group_names(self, most: int) -> list[Any]:
+    def group_names(self, most: int) -> list[str | None]:
+        """What to call the first few series: None for the only one of a log without groups."""
         labels = self.log.labels
         return [None] if labels.by is None else [f"{labels.by} {name}" for name in labels.groups[:most]]
 

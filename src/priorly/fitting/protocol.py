@@ -25,6 +25,9 @@ class Likelihood(Protocol):
     def reported(self, model: Any) -> float:
         """The log likelihood of all the data."""
 
+    def explained(self, model: Any) -> Any:
+        """A result whose picture shows how the model accounts for the data."""
+
     def residuals(self, model: Any) -> tuple[Floats, tuple[str, ...]]:
         """Standardised residuals, and the concerns that they raise."""
 

@@ -77,6 +77,10 @@ class Fit(Summarised):
                 found.append(f"The data do not determine {name}. Fix it, or add data that depend on it.")
         return tuple(found)
 
+    def explained(self) -> Any:
+        """The data under the fitted model: for a filter's model, the smoothed track."""
+        return self._likelihood.explained(self.model)
+
     def entries(self) -> Iterator[tuple[str, float, float]]:
         """Each estimated number's name, value and standard error."""
         for (name, value), stderr in zip(self.params.items(), self.stderr.values(), strict=True):

@@ -21,10 +21,14 @@ def is_table(data: Any) -> bool:
     return type(data) is not np.ndarray and (isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data))
 
 
+def plain_name(name: Any) -> str:
+    return str(name).strip().casefold()
+
+
 def match_name(name: Any, names: list[Any]) -> Any:
     """The one of `names` that is `name`, or else is so but for case and surrounding spaces."""
     found = [other for other in names if other == name]
-    found = found or [other for other in names if str(other).strip().casefold() == str(name).strip().casefold()]
+    found = found or [other for other in names if plain_name(other) == plain_name(name)]
     if not found:
         raise unknown("column", name, names)
     if len(found) > 1:

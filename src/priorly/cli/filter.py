@@ -1,0 +1,108 @@
+"""`priorly filter`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from priorly import tasks
+from priorly.cli.outputs import Outputs
+from priorly.cli.settings import load_model, model_file, parse_settings
+from priorly.errors import PriorlyError
+from priorly.reports.terminal import progress
+
+if TYPE_CHECKING:
+    from priorly.frames.reading import Sheet
+
+EXAMPLES = """\b
+Examples:
+  priorly filter walk.csv --time t --measure east --measure north --smooth --report walk.html
+  priorly filter tanks.xlsx --time when --by tank --measure level --gate 0.999 --output levels.csv
+  priorly filter flow.csv --measure flow --model local_level --set noise_sd=0.5 --forecast 10 --json
+"""
+_TIME_NAME = r"(?i)(^|[\W_])(t|ts|time|timestamp|datetime|date|when|year|epoch|seconds|elapsed)($|[\W_])|_at$"
+_TIME_TEXT = r"\s*(\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)"
+
+
+def filter_command(
+    file: Annotated[Path, Argument(metavar="FILE", help="The log: a CSV, TSV, xlsx or Parquet file.", readable=False)],
+    measure: Annotated[list[str], Option(metavar="COL", help="A column of readings. Repeat it for each axis.")],
+    time: Annotated[
+        str | None, Option(metavar="COL", help="Numbers or dates. Without it, each row is one step.")
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COL", help="Make each group its own series, with one shared fit.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="COL", help="A column that drives your own model. Repeatable.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="local_level, constant_velocity, constant_acceleration or FILE.py:NAME. By default, the best of the three.",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Fix a parameter; the rest are fitted. noise_sd may name a column. Repeatable.",
+        ),
+    ] = None,
+    smooth: Annotated[bool, Option("--smooth", help="Use later readings too for each row's estimate.")] = False,
+    forecast: Annotated[int, Option(metavar="N", min=0, show_default=False, help="Add N rows beyond the latest.")] = 0,
+    gate: Annotated[
+        float | None, Option(metavar="P", help="Skip readings outside this region of their prediction, such as 0.999.")
+    ] = None,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The workbook's sheet, if several have the columns.")
+    ] = None,
+    output: Annotated[
+        str | None, Option(metavar="FILE", help="Write the table: .csv, .parquet, .xlsx, or - for standard output.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with the pictures.")] = None,
+    json: Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")] = False,
+) -> None:
+    """Fit the noise in a log, and estimate its track with error bars."""
+    outputs = Outputs(output, report, json, inputs=[file, *model_file(model)])
+    fixed = parse_settings(settings or [])
+    with progress():
+        tasks.start("Reading")
+        from priorly.frames.reading import read_sheet
+
+        accuracies = [name for name in _as_list(fixed.get("noise_sd")) if isinstance(name, str)]
+        table = read_sheet(file, [*measure, *(inputs or []), *accuracies], time, by, sheet)
+        outputs.expect_rows(len(table.frame) + forecast)
+        from priorly.reports.as_json import tracking_json
+        from priorly.workflows.tracking import run_tracking
+
+        options = {"time": time, "measures": measure, "inputs": inputs or None, "by": by, "gate": gate}
+        try:
+            result = run_tracking(table.frame, load_model(model), fixed, smooth, forecast, **options)
+        except PriorlyError as error:
+            if error.row is None:
+                raise
+            raise type(error)(f"{file}, {table.place} {table.places[error.row]}: {error.cause}") from None
+        result = replace(result, notes=() if time else _unnamed_time(table, [*measure, by or ""]))
+        outputs.write_files(result, file.name)
+    outputs.print(result, tracking_json)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _unnamed_time(table: "Sheet", used: list[str]) -> tuple[str, ...]:
+    for column in table.frame:
+        timelike = (
+            column.dtype.is_temporal() or re.search(_TIME_NAME, column.name) or re.match(_TIME_TEXT, str(column[0]))
+        )
+        if timelike and column.name.casefold() not in map(str.casefold, used):
+            return (
+                f"The rows were taken as evenly spaced, but column {column.name!r} looks like time. To use it, add --time.",
+            )
+    return ()

@@ -1,0 +1,58 @@
+"""The entry point: the list of commands, and how a run ends."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from priorly import __version__
+from priorly.cli.filter import EXAMPLES, filter_command
+from priorly.errors import PriorlyError
+from priorly.reports.terminal import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("filter", epilog=EXAMPLES, no_args_is_help=True)(filter_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"priorly {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Turn noisy measurements into beliefs with honest uncertainty."""
+
+
+class _Notices(logging.Handler):
+    """Says each of the library's notices once, on whatever is standard error at the time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (notice := record.getMessage()) not in self._said:
+            self._said.add(notice)
+            print(notice, file=sys.stderr)
+
+
+def main() -> None:
+    """Run the command line. Bad input ends it with status 2 and one message, and Ctrl-C with 130."""
+    log = logging.getLogger("priorly")
+    log.setLevel(logging.INFO)
+    log.handlers = [_Notices()]
+    try:
+        app()
+    except PriorlyError as error:
+        print(f"priorly: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:  # the reader has all it wants, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,64 @@
+"""Where a command's result goes: --output, --report, --json and the summary."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from priorly import tasks
+from priorly.errors import InputError
+from priorly.reports.terminal import show
+
+
+class Outputs:
+    """The places asked for. They are checked first, so that a slip costs neither the work nor a file."""
+
+    def __init__(self, table: str | None, page: Path | None, json: bool, inputs: list[Path]) -> None:
+        self._piped, self._json, self._page = table == "-", json, page
+        self._table = None if table is None or self._piped else Path(table)
+        if self._piped and json:
+            raise InputError("--json and --output - both want standard output; send the table to a file")
+        for path in filter(None, (self._table, page)):
+            if any(source.exists() and path.exists() and path.samefile(source) for source in inputs):
+                raise InputError(f"{path} is an input, and will not be overwritten; choose another name")
+            if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
+                raise InputError(
+                    f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder is missing or read-only'}"
+                )
+        if page and page.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"cannot write {page}: a report's name must end in .html")
+        self.expect_rows(0)
+
+    def expect_rows(self, rows: int) -> None:
+        """Raise if the table's format cannot hold this many."""
+        if self._table:
+            from priorly.frames.writing import check_format
+
+            check_format(self._table, rows)
+
+    def write_files(self, result: Any, title: str) -> None:
+        if self._table:
+            from priorly.frames.writing import write_table
+
+            tasks.start("Writing the table")
+            write_table(result.to_frame(), self._table)
+        if self._page:
+            tasks.start("Drawing")
+            from priorly.reports.page import report
+
+            report(result, self._page, title)
+
+    def print(self, result: Any, as_json: Callable[[Any], str]) -> None:
+        if self._json:
+            print(as_json(result))
+            return
+        if self._piped:
+            from priorly.frames.writing import write_csv
+
+            write_csv(result.to_frame(), sys.stdout.buffer)
+            sys.stdout.flush()
+        stream = sys.stderr if self._piped else sys.stdout
+        show(result.summary(), stream)
+        for path in filter(None, (self._table, self._page)):
+            print(f"Wrote {path}", file=stream)

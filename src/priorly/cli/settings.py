@@ -1,0 +1,84 @@
+"""The values of --set and --model."""
+
+import runpy
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from priorly.errors import InputError, unknown
+
+
+def parse_settings(settings: list[str]) -> dict[str, Any]:
+    """NAME=VALUE, where a value is a number, a word, or a list of them with commas between."""
+    parsed = {}
+    for setting in settings:
+        name, _, text = (part.strip() for part in setting.partition("="))
+        if not name or not text:
+            raise InputError(f"--set takes NAME=VALUE, not {setting!r}")
+        if name in parsed:
+            raise InputError(f"--set gives {name} twice")
+        values = [_value(part.strip()) for part in (text[1:-1] if text[0] + text[-1] == "[]" else text).split(",")]
+        parsed[name] = values if len(values) > 1 else values[0]
+    return parsed
+
+
+def _value(text: str) -> Any:
+    for kind in int, float:
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def model_file(model: str | None) -> list[Path]:
+    """The file that --model names, if it names one."""
+    path, colon, _ = (model or "").rpartition(":")
+    return [Path(path)] if colon else []
+
+
+def load_model(model: str | None) -> Any:
+    """A ready-made model by its name, or what FILE.py:NAME holds: a model, or a function that makes one."""
+    from priorly.filters.model import GaussianModel
+    from priorly.workflows.choosing import READY_MADE
+
+    if model is None or model in READY_MADE:
+        return model and READY_MADE[model]
+    if not model_file(model):
+        raise (
+            InputError(f"--model {model} needs a name, as in {model}:NAME")
+            if model.endswith(".py")
+            else unknown("model", model, READY_MADE)
+        )
+    (path,), name = model_file(model), model.rpartition(":")[2]
+    if not path.is_file():
+        raise InputError(f"cannot read the model's file, {path}: there is no such file")
+    sys.path.insert(0, str(path.resolve().parent))  # as for any script, so that it can import its neighbours
+    defined = _users_code(runpy.run_path, path)(str(path))
+    if name not in defined:
+        raise unknown(f"model in {path} called", name, (other for other in defined if not other.startswith("_")))
+    if isinstance(found := defined[name], GaussianModel) or found in READY_MADE.values():
+        return found
+    if not callable(found):
+        raise InputError(f"{name} in {path} is a {type(found).__name__}, not a model or a function that makes one")
+    return _users_code(found, path)
+
+
+def _users_code(function: Callable[..., Any], path: Path) -> Callable[..., Any]:
+    """`function`, with what it prints kept off standard output, and what it raises traced to its line in `path`."""
+
+    @wraps(function)
+    def guarded(*args: Any, **keywords: Any) -> Any:
+        try:
+            with redirect_stdout(sys.stderr):
+                return function(*args, **keywords)
+        except Exception as error:
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+            place = f"{path}, line {lines[-1]}" if lines else str(path)
+            raise InputError(f"{place}: {type(error).__name__}: {error}") from error
+
+    return guarded

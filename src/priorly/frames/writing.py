@@ -1,0 +1,80 @@
+"""A frame as a CSV, Parquet or xlsx file, in which text stays text."""
+
+import math
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from priorly.errors import InputError
+from priorly.frames.cells import guarded
+from priorly.frames.saving import replacing
+
+_WORKBOOK_ROWS, _CELL_LENGTH = 1_048_575, 32_767
+
+
+def check_format(path: Path, rows: int = 0) -> None:
+    """Raise unless a table of this many rows can be written in the format that `path` names."""
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"cannot write {path}: a table's name must end in {', '.join(_WRITERS)}")
+    if path.suffix.lower() == ".xlsx" and rows > _WORKBOOK_ROWS:
+        raise InputError(f"cannot write {path}: {rows:,} rows are more than a workbook holds; use .csv or .parquet")
+
+
+def write_table(frame: pl.DataFrame, path: Path) -> None:
+    check_format(path, len(frame))
+    with replacing(path) as file:
+        _WRITERS[path.suffix.lower()](frame, file)
+
+
+def write_csv(frame: pl.DataFrame, file: BinaryIO, separator: str = ",") -> None:
+    text = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
+    frame = _without_durations(frame).with_columns(*map(guarded, text))
+    frame.columns = guarded(pl.Series(frame.columns)).to_list()
+    frame.write_csv(file, separator=separator)
+
+
+def _without_durations(frame: pl.DataFrame) -> pl.DataFrame:
+    """Durations as times of day if they all are such, or else as seconds."""
+    for column in frame.select(pl.col(pl.Duration)):
+        nanoseconds = column.dt.total_nanoseconds()
+        within_a_day = nanoseconds.is_between(0, 86_400 * 10**9, closed="left").all()
+        frame = frame.with_columns(nanoseconds.cast(pl.Time) if within_a_day else nanoseconds / 1e9)
+    return frame
+
+
+def _write_workbook(frame: pl.DataFrame, file: BinaryIO) -> None:
+    import xlsxwriter
+
+    frame = _without_durations(frame)
+    # A workbook has no time zones, and holds whole numbers to 15 digits only.
+    as_text = [
+        column.cast(pl.String)
+        for column in frame
+        if getattr(column.dtype, "time_zone", None) or (column.dtype.is_integer() and (column.abs() >= 10**15).any())
+    ]
+    frame = frame.with_columns(*as_text)
+    with xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
+        sheet = book.add_worksheet()
+        forms = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
+        formats = [book.add_format({"num_format": forms.get(kind.base_type(), "General")}) for kind in frame.dtypes]  # type: ignore[call-overload]
+        sheet.set_column(0, frame.width - 1, 20)
+        sheet.freeze_panes(1, 0)
+        for row, cells in enumerate([frame.columns, *frame.iter_rows()]):
+            for column, cell in enumerate(cells):
+                if isinstance(cell, str) or (isinstance(cell, float) and not math.isfinite(cell)):
+                    if len(str(cell)) > _CELL_LENGTH:
+                        raise InputError(
+                            f"{str(cell)[:40]!r}... is longer than a workbook's cell holds; use .csv or .parquet"
+                        )
+                    sheet.write_string(row, column, str(cell))
+                else:
+                    sheet.write(row, column, cell, formats[column])
+
+
+_WRITERS = {
+    ".csv": write_csv,
+    ".tsv": lambda frame, file: write_csv(frame, file, "\t"),
+    ".parquet": lambda frame, file: frame.write_parquet(file),
+    ".xlsx": _write_workbook,
+}

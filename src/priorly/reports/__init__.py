@@ -1,0 +1,1 @@
+"""Terminal text, JSON, pictures and HTML pages for any result."""

@@ -1,0 +1,39 @@
+"""`report`: one self-contained HTML page for any result."""
+
+import base64
+import io
+import warnings
+from importlib import resources
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from priorly.frames.saving import PathLike, replacing
+from priorly.reports.panels import Panel
+from priorly.reports.pictures import panels
+
+_WIDE, _NARROW = (8.6, 170), (3.9, 200)  # inches and dots per inch; a phone gets its own drawing, with legible text
+
+
+def report(result: Any, path: PathLike, title: str | None = None) -> None:
+    """Write a page with the result's summary, concerns and pictures. It loads nothing from elsewhere."""
+    page = render(result, title)
+    with replacing(path) as file:
+        file.write(page)
+
+
+def render(result: Any, title: str | None = None) -> bytes:
+    figures = [(panel.title, _image(panel, *_WIDE), _image(panel, *_NARROW)) for panel in panels(result)]
+    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
+    return template.render(title=title, summary=result.summary(), figures=figures).encode(errors="replace")
+
+
+def _image(panel: Panel, width: float, dpi: int) -> str:
+    figure, file = Figure((width, min(width, 5.5) if panel.tall else 2.8), dpi, layout="constrained"), io.BytesIO()
+    panel.draw_on(figure.add_subplot())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the caption has the name in the reader's own fonts
+        figure.savefig(file, format="png", dpi=dpi, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,38 @@
+"""Choosing the few thousand points of a long series that draw the same picture as all of them."""
+
+import numpy as np
+
+from priorly.frames.arrays import Floats, Indices
+
+BUCKETS = 1000  # about one for each pixel across
+
+
+def bucket_starts(times: Floats) -> Indices:
+    """The first index in each occupied one of `BUCKETS` equal spans of sorted times. Few times get one each."""
+    if len(times) <= 3 * BUCKETS:
+        return np.arange(len(times))
+    return np.unique(np.searchsorted(times, np.linspace(times[0], times[-1], BUCKETS, endpoint=False)))
+
+
+def extremes(times: Floats, values: Floats) -> Indices:
+    """The indices of the lowest and the highest value in each bucket, in order, so that no spike is lost."""
+    starts = bucket_starts(times)
+    if len(starts) == len(times):
+        return starts
+    kept, sizes = [np.array([0, len(times) - 1])], np.diff(starts, append=len(times))
+    for reduction in np.fmin, np.fmax:
+        at = np.flatnonzero(values == np.repeat(reduction.reduceat(values, starts), sizes))
+        kept.append(at[np.diff(np.searchsorted(starts, at, "right"), prepend=0) > 0])
+    return np.unique(np.concatenate(kept))
+
+
+def scattered(times: Floats, values: Floats) -> Indices:
+    """The extremes and an even sample of the rest, which shows where the values are dense."""
+    present = np.flatnonzero(~np.isnan(values))
+    return np.union1d(present[extremes(times[present], values[present])], present[:: len(present) // (6 * BUCKETS) + 1])
+
+
+def thinned_line(values: Floats) -> tuple[Indices, Floats]:
+    """The steps and values to draw of an evenly spaced series."""
+    kept = extremes(np.arange(float(len(values))), values)
+    return kept, values[kept]

@@ -1,0 +1,225 @@
+"""Pictures of a track: each state over time, the path where there are two axes, and the innovations."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+
+from priorly.beliefs.normal import gaussian
+from priorly.filters.track import Track
+from priorly.frames.arrays import Floats
+from priorly.reports.belief_panels import add_ellipse
+from priorly.reports.panels import COLOURS, FORECAST, READING, REJECTED, Panel, legend, literal
+from priorly.reports.thinning import bucket_starts, extremes, scattered
+
+MOST_MEASURES, MOST_OTHER_STATES, ELLIPSES = 6, 4, 16
+REACH = 1.959963984540054  # standard deviations to each side of a 95% band
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """One series of a track or of its forecast, in order of time."""
+
+    track: Track
+    series: int
+    colour: str
+    label: str
+    first_step: int = 0  # where its rows count from, if they have no time
+
+    @property
+    def positions(self) -> slice:
+        return slice(*self.track.log.bounds[self.series : self.series + 2])
+
+    def of(self, values: Any) -> Any:
+        return self.track.by_row(values)[self.track.log.numbers(self.positions)]
+
+    @property
+    def times(self) -> Floats:
+        if (clock := self.track.log.clock) is None:
+            return self.first_step + np.arange(float(self.positions.stop - self.positions.start))
+        stamps = clock.stamps[self.positions]
+        if stamps.dtype.kind == "M":
+            return np.asarray(dates.date2num(stamps))
+        return stamps / np.timedelta64(1, "s") if stamps.dtype.kind == "m" else stamps.astype(float)
+
+    def readings(self, column: int) -> tuple[Floats, Floats]:
+        """Those that were taken and those that were rejected, each with NaN in place of the others."""
+        values, rejected = self.track.log.readings.column(column)[self.positions], self.of(self.track.rejected)
+        return np.where(rejected, np.nan, values), np.where(rejected, values, np.nan)
+
+    def estimate(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The mean and sd of weights @ state, with NaN where it is undetermined."""
+        used = np.flatnonzero(weights)
+        cov = self.of(self.track.cov[..., used[:, None], used])
+        sd = np.sqrt(np.abs(np.einsum("kij,i,j->k", cov, weights[used], weights[used])))
+        mean = self.of(self.track.mean[..., used]) @ weights[used]
+        return np.where(np.isfinite(sd), mean, np.nan), np.where(np.isfinite(sd), sd, np.nan)
+
+
+def track_panels(shown: Track) -> list[Panel]:
+    """The panels of a track. Those of a forecast show the track before it too."""
+    tracks = [shown]
+    while tracks[0].past is not None:
+        tracks.insert(0, tracks[0].past)
+    track, stretches = tracks[0], _stretches(tracks)
+    count, states = track.log.series_count, np.eye(len(track.names))
+    of_some = f" (the first {len(COLOURS)} of {count:,} series)" * (count > len(COLOURS))
+
+    observation = track.structure.observation
+    sensors = list(observation[:MOST_MEASURES]) if observation.ndim == 2 else []
+    names = list(track.log.labels.measures or map(partial(_sensor_name, track), range(len(track.measures))))
+    panels = [
+        Panel(names[i] + of_some, partial(_draw_course, stretches, row, i, names[i])) for i, row in enumerate(sensors)
+    ]
+    if len(sensors) == 2 and all(np.count_nonzero(row) == 1 and row.sum() == 1 for row in sensors):
+        if (pair := [int(row.argmax()) for row in sensors])[0] != pair[1]:
+            panels.append(Panel("Path" + of_some, partial(_draw_path, stretches, pair, names), tall=True))
+    others = [
+        (name, row)
+        for name, row in zip(track.names, states, strict=True)
+        if not any((row == seen).all() for seen in sensors)
+    ]
+    panels += [
+        Panel(name + of_some, partial(_draw_course, stretches, row, None, name))
+        for name, row in others[:MOST_OTHER_STATES]
+    ]
+    title = "Innovations: if the model fits, 95% lie within the band, with no pattern"
+    return [*panels, Panel(title, partial(_draw_innovations, stretches, names))]
+
+
+def _sensor_name(track: Track, column: int) -> str:
+    """An array's column has no name, but the state that it reads does."""
+    row = track.structure.observation[..., column, :]
+    direct = row.ndim == 1 and np.count_nonzero(row) == 1 and row.sum() == 1
+    return track.names[row.argmax()] if direct else f"reading {column}"
+
+
+def _stretches(tracks: list[Track]) -> list[_Stretch]:
+    found, groups = [], tracks[0].group_names(len(COLOURS))
+    for series, group in enumerate(groups):
+        step = 0
+        for track in tracks:
+            colour = FORECAST if track.kind == "forecast" and len(groups) == 1 else COLOURS[series]
+            label = f"{track.kind}, 95%" if len(groups) == 1 else literal(group) if track.past is None else ""
+            found.append(_Stretch(track, series, colour, label, step))
+            step += int(np.diff(track.log.bounds[series : series + 2])[0])
+    return found
+
+
+def _dots(count: int) -> dict[str, Any]:
+    size, alpha = (3.5, 0.75) if count < 400 else (2.2, 0.5)
+    return {"marker": "o", "markersize": size, "markeredgewidth": 0, "alpha": alpha, "linestyle": "none"}
+
+
+_CROSSES: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": REJECTED, "markersize": 5, "zorder": 4}
+
+
+def _draw_course(stretches: list[_Stretch], weights: Floats, column: int | None, name: str, ax: Axes) -> None:
+    in_view, rejected = [], []
+    for stretch in stretches:
+        times, (mean, sd) = stretch.times, stretch.estimate(weights)
+        if column is not None and stretch.track.past is None:
+            taken, skipped = stretch.readings(column)
+            kept, alone = scattered(times, taken), stretches[-1].series == 0
+            ax.plot(
+                times[kept],
+                taken[kept],
+                color=READING if alone else stretch.colour,
+                label="readings" * alone,
+                **_dots(len(kept)),
+            )
+            in_view.append(taken[kept])
+            rejected.append((times[kept := scattered(times, skipped)], skipped[kept]))
+        starts, kept = bucket_starts(times), extremes(times, mean)
+        low, high = np.fmin.reduceat(mean - REACH * sd, starts), np.fmax.reduceat(mean + REACH * sd, starts)
+        style = {"linestyle": "-" if stretch.track.past is None else "--", "linewidth": 1.3, "color": stretch.colour}
+        ax.plot(
+            times[kept], mean[kept], label=stretch.label, marker="o" if len(times) == 1 else None, zorder=3, **style
+        )
+        ax.fill_between(times[starts], low, high, color=stretch.colour, alpha=0.22, linewidth=len(times) == 1)
+        # The first few rows can be far less sure than the rest, and should not set the scale.
+        settled = slice(min(len(starts) // 10, 5) if stretch.track.past is None else 0, None)
+        in_view += [low[settled], high[settled]]
+    _draw_rejected(ax, np.concatenate(in_view), rejected)
+    _label(ax, stretches[0].track, name)
+
+
+def _draw_rejected(ax: Axes, in_view: Floats, rejected: list[tuple[Floats, Floats]]) -> None:
+    """Set the scale, and mark rejected readings. One far outside it goes on the edge, so as not to flatten the rest."""
+    in_view = in_view[np.isfinite(in_view)]
+    low, high = (in_view.min(), in_view.max()) if len(in_view) else (0.0, 0.0)
+    times, values = (np.concatenate(part) for part in zip(*rejected, (np.empty(0), np.empty(0)), strict=True))
+    near = np.abs(values - (low + high) / 2) <= high - low
+    low, high = values[near].min(initial=low), values[near].max(initial=high)
+    low, high = low - 0.06 * (high - low), high + 0.06 * (high - low)
+    if near.any():
+        ax.plot(times[near], values[near], label="rejected", **_CROSSES)
+    for beyond, edge, marker in (~near & (values > high), high, "^"), (~near & (values < low), low, "v"):
+        if beyond.any():
+            ax.plot(
+                times[beyond],
+                np.full(beyond.sum(), edge),
+                label="rejected, off scale",
+                clip_on=False,
+                **_CROSSES | {"marker": marker},
+            )
+    if low < high:
+        ax.set_ylim(low, high)
+
+
+def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], ax: Axes) -> None:
+    skipped = []
+    for stretch in stretches:
+        times, axes = stretch.times, np.eye(len(stretch.track.names))[pair]
+        across, up = (stretch.estimate(row)[0] for row in axes)
+        if stretch.track.past is None:
+            (taken_x, skipped_x), (taken_y, skipped_y) = stretch.readings(0), stretch.readings(1)
+            kept = np.union1d(scattered(times, taken_x), scattered(times, taken_y))
+            ax.plot(taken_x[kept], taken_y[kept], color=READING, label="readings", **_dots(len(kept)))
+            skipped.append((skipped_x[kept := scattered(times, skipped_x + skipped_y)], skipped_y[kept]))
+        kept = np.union1d(extremes(times, across), extremes(times, up))
+        ax.plot(across[kept], up[kept], color=stretch.colour, linewidth=1.3, label=stretch.label)
+        known, covs = np.flatnonzero(~np.isnan(across + up)), stretch.of(stretch.track.cov[..., np.c_[pair], pair])
+        count = min(len(known), ELLIPSES if stretch.track.past is None else ELLIPSES // 4)
+        for k in known[np.linspace(len(known) - 1, 0, count).astype(int)]:
+            belief: Any = gaussian(np.array([across[k], up[k]]), covs[k])
+            add_ellipse(ax, belief.ellipse(), facecolor=(stretch.colour, 0.15), edgecolor=stretch.colour, linewidth=0.6)
+    ax.autoscale_view()
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    for x, y in skipped:
+        near = (np.abs(x - (left + right) / 2) < right - left) & (np.abs(y - (bottom + top) / 2) < top - bottom)
+        ax.plot(x[near], y[near], label="rejected" * bool(near.any()), **_CROSSES)
+    if 1 / 20 < (right - left) / (top - bottom) < 20:  # otherwise the two can hardly be in one unit
+        ax.set_aspect("equal", adjustable="datalim")
+    ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
+    legend(ax)
+
+
+def _draw_innovations(stretches: list[_Stretch], names: list[str], ax: Axes) -> None:
+    ax.axhspan(-REACH, REACH, color=READING, alpha=0.12, linewidth=0)
+    in_view, rejected = [np.array([-3.0, 3.0])], []
+    for stretch in (stretch for stretch in stretches if stretch.track.past is None):
+        times, skipped = stretch.times, stretch.of(stretch.track.rejected)
+        for column, (name, colour) in enumerate(zip(names, COLOURS, strict=False)):
+            values = stretch.of(stretch.track.innovations[..., column])
+            kept = scattered(times, np.where(skipped, np.nan, values))
+            ax.plot(times[kept], values[kept], color=colour, label=literal(name) * (len(names) > 1), **_dots(len(kept)))
+            in_view.append(values[kept])
+            rejected.append((times[kept := scattered(times, np.where(skipped, values, np.nan))], values[kept]))
+    _draw_rejected(ax, np.concatenate(in_view), rejected)
+    _label(ax, stretches[0].track, "innovation, in sd")
+
+
+def _label(ax: Axes, track: Track, name: str) -> None:
+    clock = track.log.clock
+    ax.set(xlabel=literal(track.log.labels.time) if clock else "row", ylabel=literal(name))
+    if clock and clock.stamps.dtype.kind == "M":
+        locator = dates.AutoDateLocator(tz=clock.zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=clock.zone))  # type: ignore[no-untyped-call]
+    elif not clock or clock.stamps.dtype.kind == "i":
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    legend(ax)

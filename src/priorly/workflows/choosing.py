@@ -1,0 +1,59 @@
+"""Which of the ready-made models predicts a log best."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from priorly.errors import InputError
+from priorly.filters.likelihood import Likelihood
+from priorly.filters.ready_made import Kinematic, constant_acceleration, constant_velocity, local_level
+from priorly.fitting.fit import fit
+from priorly.frames.logs import Log
+
+READY_MADE: dict[str, type[Kinematic]] = {
+    kind.__name__: kind for kind in (local_level, constant_velocity, constant_acceleration)
+}
+
+
+def score_models(likelihood: Likelihood, fixed: Mapping[str, Any]) -> dict[str, float]:
+    """Each ready-made model's one-step predictive log density, once its open noise is fitted.
+
+    A model spends its first readings on determining its state, and the evidence of those shifts with the unit. So all
+    are scored on just the readings that come after every one of them is determined. One that the log is too short for,
+    or that it follows without any noise, is left out.
+    """
+    sample, models, refusals = likelihood.sample().log, {}, []
+    for name, kind in READY_MADE.items():
+        try:
+            open_ended = not {"process_sd", "noise_sd"} <= fixed.keys()
+            model = fit(kind, sample, fixed=fixed, gate=likelihood.gate).model if open_ended else kind(**fixed)
+        except InputError as refusal:
+            refusals.append(refusal)
+        else:
+            models[name] = model
+    if not models:
+        raise refusals[0]
+    log, gate = likelihood.whole, likelihood.gate
+    opening = _opening(log, max(model.order for model in models.values()))
+    return {
+        name: model.log_evidence(log, gate=gate) - model.log_evidence(opening, gate=gate)
+        for name, model in models.items()
+    }
+
+
+def _opening(log: Log, order: int) -> Log:
+    """Each series' readings of each column up to its first at an `order`th distinct time, and no others."""
+    series, readings = log.series_at(), np.full((len(log), log.readings.width), np.nan)
+    moments = np.concatenate([[0], np.cumsum(log.intervals()[:-1] > 0)])
+    ends = log.bounds[:-1] + 1
+    for index, column in enumerate(readings.T):
+        read = np.flatnonzero(~np.isnan(log.readings.column(index)))
+        first = np.diff(series[read], prepend=-1) > 0
+        new = first | (np.diff(moments[read], prepend=-1) > 0)
+        earlier = np.cumsum(new) - new  # the distinct times read before this reading
+        kept = read[earlier - np.maximum.accumulate(np.where(first, earlier, 0)) < order]
+        column[kept] = log.readings.column(index)[kept]
+        np.maximum.at(ends, series[kept], kept + 1)
+    positions = np.flatnonzero(np.arange(len(log)) < ends[series])
+    return log.with_readings(readings).taken(positions, np.concatenate([[0], np.cumsum(ends - log.bounds[:-1])]))

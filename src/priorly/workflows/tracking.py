@@ -1,0 +1,114 @@
+"""The main job: choose a model, fit what is open, filter or smooth, and forecast."""
+
+import inspect
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from priorly import tasks
+from priorly.errors import InputError, unknown
+from priorly.filters.model import GaussianModel
+from priorly.filters.ready_made import Kinematic
+from priorly.filters.track import Track
+from priorly.fitting.fit import fit
+from priorly.fitting.result import Fit
+from priorly.summary import Summarised, Summary, plus_minus
+from priorly.workflows.choosing import READY_MADE, score_models
+
+_NOISES = ("process_sd", "noise_sd")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tracking(Summarised):
+    """A track, with how its model was arrived at."""
+
+    model: GaussianModel
+    track: Track
+    fit: Fit | None
+    scores: dict[str, float]  # each candidate's predictive log density, if the model was chosen
+    forecast: Track | None
+    notes: tuple[str, ...] = ()  # concerns about the file
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        return self.notes + (self.fit.estimate_concerns if self.fit else ()) + self.track.concerns
+
+    def to_frame(self) -> pl.DataFrame:
+        """The track's rows and then the forecast's. With a gate, a last column marks the rejected readings."""
+        frames = [track.to_frame() for track in (self.track, self.forecast) if track is not None]
+        if self.track.gate is not None and "rejected" not in frames[0].columns:
+            frames[0] = frames[0].with_columns(rejected=self.track.rejected)
+            frames[1:] = [frame.with_columns(rejected=False) for frame in frames[1:]]
+        return pl.concat(frames, how="vertical_relaxed")
+
+    def summary(self) -> Summary:
+        summary, facts = self.track.summary(), [("model", self.model.summary().title)]
+        if len(self.scores) > 1:
+            best, *rest = sorted(self.scores, key=self.scores.__getitem__, reverse=True)
+            behind = " and ".join(f"{name} by {self.scores[best] - self.scores[name]:.1f}" for name in rest)
+            facts.append(("chosen", f"it beats {behind} in predictive log density"))
+        if self.fit:
+            facts += [(name, f"{plus_minus(value, stderr)} (fitted)") for name, value, stderr in self.fit.entries()]
+        table = summary.table
+        if self.forecast is not None and self.track.log.series_count == 1:
+            ahead = [f"{len(self.forecast):,} ahead", *(row[1] for row in self.forecast.summary().table[1:])]
+            table = tuple((*row, cell) for row, cell in zip(table, ahead, strict=True))
+        return replace(summary, facts=(*facts, *summary.facts), table=table, concerns=self.concerns)
+
+
+def run_tracking(
+    table: pl.DataFrame, make: Any, settings: Mapping[str, Any], smooth: bool, forecast: int, **options: Any
+) -> Tracking:
+    """`make` is a model, a function that makes one, or None to choose among the ready-made ones.
+
+    `settings` fixes parameters, and the rest are fitted. `options` are those of `filter`.
+    """
+    data, fixed, scores, start = table, dict(settings), {}, None
+    if make is None or (isinstance(make, type) and issubclass(make, Kinematic)):
+        for name in fixed.keys() - {*_NOISES, "axes"}:
+            raise unknown("parameter", name, _NOISES)
+        fixed.setdefault("axes", len(options["measures"]))
+        likelihood = (make or READY_MADE["local_level"]).prepare(table, fixed, **options)
+        data, options = likelihood.whole, {"gate": likelihood.gate}  # type: ignore[assignment]
+        if make is None:
+            tasks.start("Choosing a model")
+            scores = score_models(likelihood, fixed)
+            make = READY_MADE[max(scores, key=scores.__getitem__)]
+        open_ended = not fixed.keys() >= set(_NOISES)
+    elif isinstance(make, GaussianModel):
+        if fixed:
+            raise InputError(
+                f"the model is ready built, so {next(iter(fixed))} cannot be set; name a function that makes it"
+            )
+        open_ended = False
+    else:
+        start = _defaults(make, fixed)
+        open_ended = bool(start)
+
+    tasks.start("Fitting the noise")
+    fitted = fit(make, data, start, fixed, **options) if open_ended else None
+    model = fitted.model if fitted else make if isinstance(make, GaussianModel) else make(**fixed)
+    if not isinstance(model, GaussianModel):
+        raise InputError(f"the model's function returns a {type(model).__name__}, not a model")
+    tasks.start("Smoothing" if smooth else "Filtering", len(table))
+    track = (model.smooth if smooth else model.filter)(data, **options)
+    return Tracking(model, track, fitted, scores, track.forecast(forecast) if forecast else None)
+
+
+def _defaults(make: Any, fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """Where the fit of a user's function starts: at each open parameter's default, if that is a number."""
+    parameters = inspect.signature(make).parameters
+    for name in fixed.keys() - parameters.keys():
+        raise unknown("parameter", name, parameters)
+    defaults = {name: parameter.default for name, parameter in parameters.items() if name not in fixed}
+    for name, default in defaults.items():
+        if default is inspect.Parameter.empty:
+            raise InputError(f"the model's {name} has no value: set it, or give it a default for the fit to start from")
+    return {
+        name: default
+        for name, default in defaults.items()
+        if isinstance(default, numbers.Real) and not isinstance(default, bool)
+    }
