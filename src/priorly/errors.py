@@ -2,12 +2,13 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import SupportsInt
 
 
 class PriorlyError(Exception):
     """The base of every error that Priorly raises on purpose. `row` counts from 0, and is None if none is at fault."""
 
-    def __init__(self, cause: str, row: int | None = None) -> None:
+    def __init__(self, cause: str, row: SupportsInt | None = None) -> None:
         self.cause, self.row = cause, None if row is None else int(row)
         super().__init__(cause, self.row)
 

@@ -155,7 +155,7 @@ Gaussian = Normal | MultivariateNormal
 
 def gaussian(mean: Floats, cov: Floats, names: tuple[str, ...] | None = None) -> Gaussian:
     """A belief from a filter's own moments, unchecked: a variance there is infinite while it is undetermined."""
-    belief = object.__new__(Normal if len(mean) == 1 else MultivariateNormal)
+    belief: Any = object.__new__(Normal if len(mean) == 1 else MultivariateNormal)
     if len(mean) == 1:
         belief.__dict__.update(mean=float(mean[0]), sd=math.sqrt(cov[0, 0]))
     else:

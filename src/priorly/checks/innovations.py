@@ -41,8 +41,12 @@ def judge_column(
         )
         innovations, series = innovations[~wild], None if series is None else series[~wild]
     if len(innovations):
-        yield from _judge_spread(name, innovations, chance, 1.0 if gate is None else _variance_within(gate, columns))
-        yield from _judge_memory(name, innovations, series, chance)
+        expected = 1.0 if gate is None else _variance_within(gate, columns)
+        memory = _memory(innovations, series, chance)
+        # Errors that persist make the innovations small, although they make the error bars too narrow.
+        yield from _judge_spread(name, innovations, chance, expected, excuse_small=memory is not None and memory[1] > 0)
+        if memory:
+            yield _describe_memory(name, *memory)
 
 
 def judge_rejections(rejected: NDArray[np.bool_], gate: float) -> Iterator[str]:
@@ -51,17 +55,17 @@ def judge_rejections(rejected: NDArray[np.bool_], gate: float) -> Iterator[str]:
     expected = rows * (1 - gate)
     if count > 2 * expected + rows / 100 and _poisson_tail(count, expected) < FALSE_ALARMS:
         yield (
-            f"The gate rejected {count:,} of {rows:,} readings, where chance explains {expected:.2g}. Unless the sensor "
-            "fails that often, the noise is set too low or the model cannot follow the motion: fit the noise, or widen "
-            "the gate."
+            f"The gate rejected {count:,} of {rows:,} readings, where chance explains {expected:.2g}. Unless the "
+            "sensor fails that often, the noise is too low or the model cannot follow the motion: raise the noise, or "
+            "widen the gate."
         )
     if count:
         edges = np.flatnonzero(np.diff(rejected, prepend=False, append=False))
         longest = int((edges[1::2] - edges[::2]).max())
         if longest >= 5 and rows * (1 - gate) ** longest < FALSE_ALARMS:
             yield (
-                f"The gate rejected {longest:,} readings in a row, so the filter may have lost the track there. Look for "
-                "a real jump or a bad first reading, and raise the process noise or drop the gate."
+                f"The gate rejected {longest:,} readings in a row, so the filter may have lost the track there. Look "
+                "for a real jump or a bad first reading, and raise the process noise or drop the gate."
             )
 
 
@@ -86,12 +90,12 @@ def _wraps(innovations: Floats, readings: Floats) -> bool:
     return bool((np.abs(np.abs(np.diff(readings)[np.abs(innovations[1:]) > 4]) - 2 * math.pi) < 0.8).any())
 
 
-def _judge_spread(name: str, innovations: Floats, chance: float, expected: float) -> Iterator[str]:
+def _judge_spread(name: str, innovations: Floats, chance: float, expected: float, excuse_small: bool) -> Iterator[str]:
     count = len(innovations)
     ratio = math.sqrt(float(innovations @ innovations) / count / expected)
     # The cube root of a mean square is very nearly normal (Wilson and Hilferty).
     score = (ratio ** (2 / 3) - 1 + 2 / (9 * count)) / math.sqrt(2 / (9 * count))
-    if abs(score) > _beyond(chance) and not 1 / SPREAD_FACTOR < ratio < SPREAD_FACTOR:
+    if abs(score) > _beyond(chance) and (ratio > SPREAD_FACTOR or (ratio < 1 / SPREAD_FACTOR and not excuse_small)):
         bars, change = ("narrow", "raise") if ratio > 1 else ("wide", "lower")
         yield (
             f"The innovations of {name} are {ratio:.3g} times as large as the model expects, so the error bars are too "
@@ -99,17 +103,23 @@ def _judge_spread(name: str, innovations: Floats, chance: float, expected: float
         )
 
 
-def _judge_memory(name: str, innovations: Floats, series: Indices | None, chance: float) -> Iterator[str]:
+def _memory(innovations: Floats, series: Indices | None, chance: float) -> tuple[int, float] | None:
+    """The first lag at which the innovations are plainly correlated, and that correlation."""
     for lag, (correlation, pairs) in enumerate(autocorrelations(innovations, series, LAGS), 1):
         if abs(correlation) > max(CORRELATION, _beyond(chance / LAGS) / math.sqrt(pairs)):
-            remedy = (
-                "Either the sensor's errors persist from one reading to the next, or the model lags the motion. Try a "
-                "state for the sensor's drift, readings further apart, a model of higher order or more process noise."
-                if correlation > 0
-                else "The estimate chases noise, or the readings oscillate. Try less process noise, or states for the cycle."
-            )
-            yield (
-                f"The innovations of {name} are autocorrelated ({correlation:.2f} at lag {lag}), so the error bars cannot "
-                f"be trusted{' and are probably too narrow' * (correlation > 0)}. {remedy}"
-            )
-            return
+            return lag, correlation
+    return None
+
+
+def _describe_memory(name: str, lag: int, correlation: float) -> str:
+    found = f"The innovations of {name} are autocorrelated ({correlation:.2f} at lag {lag}), so the error bars"
+    if correlation > 0:
+        return (
+            f"{found} are probably too narrow. Either the sensor's errors persist from one reading to the next, or the "
+            "model lags the motion. Try a state for the sensor's drift, readings further apart, a model of higher "
+            "order or more process noise."
+        )
+    return (
+        f"{found} cannot be trusted. The estimate overshoots, or the readings oscillate. Try a model of lower order, "
+        "more sensor noise, or states for the cycle."
+    )

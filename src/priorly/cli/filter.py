@@ -27,7 +27,7 @@ _TIME_TEXT = r"\s*(\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)"
 
 
 def filter_command(
-    file: Annotated[Path, Argument(metavar="FILE", help="The log: a CSV, TSV, xlsx or Parquet file.", readable=False)],
+    file: Annotated[Path, Argument(help="The log: a CSV, TSV, xlsx or Parquet file.", readable=False)],
     measure: Annotated[list[str], Option(metavar="COL", help="A column of readings. Repeat it for each axis.")],
     time: Annotated[
         str | None, Option(metavar="COL", help="Numbers or dates. Without it, each row is one step.")
@@ -42,7 +42,7 @@ def filter_command(
         str | None,
         Option(
             metavar="NAME",
-            help="local_level, constant_velocity, constant_acceleration or FILE.py:NAME. By default, the best of the three.",
+            help="local_level, constant_velocity, constant_acceleration (by default the best) or FILE.py:NAME.",
         ),
     ] = None,
     settings: Annotated[
@@ -102,7 +102,5 @@ def _unnamed_time(table: "Sheet", used: list[str]) -> tuple[str, ...]:
             column.dtype.is_temporal() or re.search(_TIME_NAME, column.name) or re.match(_TIME_TEXT, str(column[0]))
         )
         if timelike and column.name.casefold() not in map(str.casefold, used):
-            return (
-                f"The rows were taken as evenly spaced, but column {column.name!r} looks like time. To use it, add --time.",
-            )
+            return (f"Each row was taken as one step, but {column.name!r} looks like time. To use it, add --time.",)
     return ()

@@ -23,9 +23,8 @@ class Outputs:
             if any(source.exists() and path.exists() and path.samefile(source) for source in inputs):
                 raise InputError(f"{path} is an input, and will not be overwritten; choose another name")
             if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
-                raise InputError(
-                    f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder is missing or read-only'}"
-                )
+                cause = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
+                raise InputError(f"cannot write {path}: {cause}")
         if page and page.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"cannot write {page}: a report's name must end in .html")
         self.expect_rows(0)

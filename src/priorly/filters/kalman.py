@@ -1,4 +1,4 @@
-"""Runs of the Kalman kernels over a log: in blocks, so that Ctrl-C works, and on all cores where there are many series."""
+"""Runs of the Kalman kernels over a log: in blocks, so that Ctrl-C works, and on several cores where that helps."""
 
 from collections.abc import Iterator
 from itertools import pairwise

@@ -23,8 +23,12 @@ class Likelihood:
     says which those are under the latest estimate.
     """
 
-    def __init__(self, whole: Log, gate: float | None, blanked: Any = None, rough: bool = True) -> None:
-        self.whole, self.gate, self._rough = whole, gate, rough
+    def __init__(
+        self, whole: Log, gate: float | None, divisible: bool, blanked: Any = None, rough: bool = True
+    ) -> None:
+        """A log is not `divisible` if the model has a matrix for each of its rows."""
+        self.whole, self.gate, self._divisible, self._rough = whole, gate, divisible, rough
+        self._sample: Self | None = None
         self._blanked = np.zeros(len(whole), bool) if blanked is None else blanked
         self.log = (
             whole
@@ -64,35 +68,22 @@ class Likelihood:
 
     def sample(self) -> Self:
         """A few stretches of a long log, on which a search can get close quickly. A short log is its own sample."""
-        log = self.log
-        if len(log) <= 2 * _SAMPLE_STRETCHES * _STRETCH_ROWS:
-            return self
-        # Stretches are counted in readings, so that a sensor which is seldom read gets its share.
-        positions = []
-        for index in range(log.readings.width):
-            read = np.flatnonzero(~np.isnan(log.readings.column(index)))
-            firsts = np.linspace(0, max(len(read) - _STRETCH_ROWS, 0), _SAMPLE_STRETCHES).astype(int)
-            positions += [read[first : first + _STRETCH_ROWS] for first in firsts]
-        edges = np.zeros(len(log) + 1, np.int32)
-        for stretch in filter(len, positions):
-            edges[stretch[0]] += 1
-            edges[stretch[-1] + 1] -= 1
-        kept = np.flatnonzero(edges[:-1].cumsum(dtype=np.int32))
-        if not 0 < len(kept) < len(log) // 2:
-            return self
-        breaks = (np.diff(kept) > 1) | (np.diff(log.bounds.searchsorted(kept, "right")) > 0)
-        return type(self)(log.taken(kept, np.concatenate([[0], 1 + np.flatnonzero(breaks), [len(kept)]])), None)
+        if self._sample is None:
+            stretches = self.log.stretches(_SAMPLE_STRETCHES, _STRETCH_ROWS) if self._divisible else self.log
+            self._sample = self if stretches is self.log else type(self)(stretches, None, divisible=False)
+        return self._sample
 
     def screened(self, model: Any) -> Self | None:
-        """This log without the rows that the gate rejects under `model`, or None if it already is just that."""
+        """This log without the rows that the gate rejects under `model`, or None if it is that already."""
         if self.gate is None:
             return None
         if self._rough and (blanked := self._outliers(model)) is not None:
-            return type(self)(self.whole, self.gate, blanked)
+            return type(self)(self.whole, self.gate, self._divisible, blanked)
         blanked = self.whole.by_position(kalman.estimate(model.structure.system, self.whole, self.gate, False).rejected)
-        return (
-            None if np.array_equal(blanked, self._blanked) else type(self)(self.whole, self.gate, blanked, rough=False)
-        )
+        # In a long log, a few borderline readings go on changing sides, to no effect on the estimate.
+        if np.count_nonzero(blanked != self._blanked) <= (0 if self._rough else len(blanked) // 10_000):
+            return None
+        return type(self)(self.whole, self.gate, self._divisible, blanked, rough=False)
 
     def _outliers(self, model: Any) -> Any:
         """Wild readings inflate a first fit until the gate passes them. The median innovation still shows them up."""

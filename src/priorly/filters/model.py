@@ -94,7 +94,8 @@ class GaussianModel(Summarised):
             raise InputError("noise_sd names a column, but a simulation has no table; give the model a number")
         blank = np.broadcast_to(np.nan, (whole_number(steps, "steps", 1, MOST_STEPS), self.structure.needs.measures))
         log = self._log(blank, time, None, inputs, None)
-        return Simulation(*map(frozen, kalman.simulate(self.structure.system, log, generator(rng))))
+        states, readings = kalman.simulate(self.structure.system, log, generator(rng))
+        return Simulation(frozen(states), frozen(readings))
 
     def tracker(
         self, initial: Any = None, gate: float | None = None, resume: PathLike | None = None, *, measures: Any = None
@@ -107,7 +108,7 @@ class GaussianModel(Summarised):
 
     def likelihood(self, data: Any, gate: float | None = None, **options: Any) -> Likelihood:
         """The data prepared once, for `fit` to judge models like this one by."""
-        return Likelihood(self._log(data, **options).owned(), _gate(gate))
+        return Likelihood(self._log(data, **options).owned(), _gate(gate), divisible=not self.structure.steps)
 
     def independent_parts(self) -> Sequence["GaussianModel"]:
         """A hashable model for each measured column, whose evidences add up to this one's, if there are such."""

@@ -12,7 +12,7 @@ from priorly.filters.continuous import power_series
 from priorly.filters.likelihood import Likelihood
 from priorly.filters.linear import MOST_STATES
 from priorly.filters.model import GaussianModel
-from priorly.filters.starting import starting_noise
+from priorly.filters.starting import Noises, starting_noises
 from priorly.filters.structure import Structure
 from priorly.filters.system import PowerSeries, lay_out, packed
 from priorly.frames.arrays import LARGEST, Floats, number, whole_number
@@ -62,6 +62,8 @@ class Kinematic(GaussianModel):
     def independent_parts(self) -> Sequence["Kinematic"]:
         if self.initial is not None:
             return ()
+        if self.axes == 1 and type(self.process_sd) is type(self.noise_sd) is float:
+            return [self]
         return [type(self)(*noise) for noise in zip(self._process, self._noise, strict=True)]
 
     @classmethod
@@ -72,20 +74,13 @@ class Kinematic(GaussianModel):
     @classmethod
     def parameters(cls, likelihood: Likelihood, fixed: Mapping[str, Any]) -> dict[str, Parameter]:
         """For `fit`: the free parameters, with a start for each axis."""
-        free = [name for name in ("process_sd", "noise_sd") if name not in fixed]
         given = cls(**{"process_sd": 1.0, "noise_sd": 1.0, **fixed})
-        starts = [
-            starting_noise(
-                cls,
-                cls.order,
-                likelihood,
-                axis,
-                None if "process_sd" in free else given._process[axis],
-                None if "noise_sd" in free else given._noise[axis],
-            )
-            for axis in range(given.axes if free else 0)
-        ]
-        return {name: Parameter.spread([start[name] for start in starts]) for name in free}
+        free = [name for name in Noises._fields if name not in fixed]
+        starts = []
+        for axis, noises in enumerate(zip(given._process, given._noise, strict=True) if free else ()):
+            held = {name: sd for name, sd in zip(Noises._fields, noises, strict=True) if name in fixed}
+            starts.append(starting_noises(cls, likelihood, axis, held))
+        return {name: Parameter.spread([getattr(start, name) for start in starts]) for name in free}
 
     def summary(self) -> Summary:
         def shown(value: Any) -> str:
@@ -119,7 +114,7 @@ class constant_velocity(Kinematic):  # noqa: N801
 
 
 class constant_acceleration(Kinematic):  # noqa: N801
-    """As `local_level`, but it is the acceleration that wanders. The states are positions, velocities, accelerations."""
+    """As `local_level`, but the acceleration wanders. The states are positions, velocities, accelerations."""
 
     order = 3
 

@@ -1,4 +1,4 @@
-"""The file that holds saved trackers: plain JSON, laid out in docs/saved-trackers.md. Every later release must open it."""
+"""Saved trackers: plain JSON, laid out in docs/saved-trackers.md. Every later release must open every version."""
 
 import json
 import math

@@ -130,6 +130,8 @@ class Track(Summarised):
         facts = [] if self.kind == "forecast" else [("log evidence", f"{self.log_evidence:.2f}")]
         if self.gate is not None:
             facts.append(("rejected", f"{counted(int(self.rejected.sum()), 'reading')} by the gate at {self.gate:g}"))
+        if series > 3:
+            facts.append(("shown below", "the first 3 series"))
         header, table = "latest mean ± sd", []
         for group, row in list(zip(self.group_names(3), log.numbers(log.bounds[1:4] - 1), strict=True)):
             mean, var = self.by_row(self.mean)[row], np.diagonal(self.by_row(self.cov)[row])

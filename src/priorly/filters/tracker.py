@@ -16,8 +16,8 @@ from priorly.frames.arrays import Floats, as_numbers, distinct_names, number, re
 from priorly.frames.saving import PathLike
 from priorly.frames.times import Instant, duration, instant, time_between
 from priorly.kernels import live
+from priorly.kernels.algebra import UNSEEN
 from priorly.kernels.catalogue import kernel
-from priorly.kernels.diffuse import UNSEEN
 from priorly.kernels.workspace import Status
 from priorly.summary import Summarised, Summary, plus_minus
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from priorly.errors import InputError, unknown
+from priorly.errors import InputError, PriorlyError, unknown
 from priorly.fitting.protocol import Likelihood, Model, SelfStarting
 from priorly.fitting.result import Fit
 from priorly.fitting.search import Make, best_estimate
@@ -44,7 +44,8 @@ def fit(
     build = partial(make, **fixed)
 
     def parameters(likelihood: Likelihood) -> dict[str, Parameter]:
-        own = make.parameters(likelihood.sample(), fixed) if isinstance(make, SelfStarting) else _probed(build, start)
+        sample = likelihood.sample()
+        own = make.parameters(sample, fixed) if isinstance(make, SelfStarting) else _probed(build, start, sample)
         for name in (start.keys() | bounds.keys()) - own.keys():
             raise unknown("free parameter", name, own)
         return {name: _as_asked(name, found, start.get(name), bounds.get(name)) for name, found in own.items()}
@@ -87,24 +88,29 @@ def _check_names(make: Make, start: Mapping[str, Any], fixed: Mapping[str, Any])
             raise InputError(f"{name} needs a value in start or in fixed")
 
 
-def _probed(build: Make, start: Mapping[str, Any]) -> dict[str, Parameter]:
-    """A user's parameters. One whose model refuses any negative value is bounded at zero, where its best may lie."""
+def _probed(build: Make, start: Mapping[str, Any], likelihood: Likelihood) -> dict[str, Parameter]:
+    """A user's parameters. One that acts as a variance or an sd is bounded at 0, where its best may lie."""
+
+    def height(**changed: float) -> float:
+        try:
+            with np.errstate(all="ignore"):
+                return likelihood(build(**{**start, **changed}))
+        except (ValueError, ArithmeticError, PriorlyError):
+            return math.nan
+
     found = {}
     for name in start:
         value = number(start[name], f"start[{name!r}]")
-        small = 1e-12 * (value or 1.0)
-        positive = value >= 0 and not _accepts(build, start, name, -small) and _accepts(build, start, name, small)
-        found[name] = Parameter((value,), low=0.0 if positive else -math.inf)
+        size = abs(value) or 1.0
+        if value >= 0 and height(**{name: -size}) == height(**{name: size}) != height(**{name: size / 2}):
+            found[name] = Parameter.spread([value])
+        elif (
+            value >= 0 and math.isnan(height(**{name: -1e-9 * size})) and not math.isnan(height(**{name: 1e-9 * size}))
+        ):
+            found[name] = Parameter((value,), low=0.0)
+        else:
+            found[name] = Parameter((value,))
     return found
-
-
-def _accepts(build: Make, start: Mapping[str, Any], name: str, value: float) -> bool:
-    try:
-        with np.errstate(all="ignore"):
-            build(**{**start, name: value})
-    except (ValueError, ArithmeticError):
-        return False
-    return True
 
 
 def _as_asked(name: str, parameter: Parameter, start: Any, bound: Any) -> Parameter:

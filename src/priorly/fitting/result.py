@@ -67,14 +67,15 @@ class Fit(Summarised):
     @property
     def estimate_concerns(self) -> tuple[str, ...]:
         """What casts doubt on the estimates themselves."""
-        found = [] if self.converged else ["The search did not converge. Try another start, or fix a parameter."]
+        found = [] if self.converged else ["The search did not converge. Try another start, or set a parameter."]
         for name, value, stderr in self.entries():
             if math.isnan(stderr) and self.converged:
                 found.append(
-                    f"{name} is estimated at its bound, {value:g}, so it has no standard error. Fix it if that is right."
+                    f"The data cannot tell {name} from its bound, {value:g}, so it has no standard error and the model "
+                    "takes it to be just that. Set it if you know better."
                 )
             elif stderr == math.inf:
-                found.append(f"The data do not determine {name}. Fix it, or add data that depend on it.")
+                found.append(f"The data do not determine {name}. Set it, or add data that depend on it.")
         return tuple(found)
 
     def explained(self) -> Any:

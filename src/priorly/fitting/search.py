@@ -60,6 +60,7 @@ def _starts(parameters: Parameters) -> list[float]:
 
 def best_estimate(make: Make, likelihood: Likelihood, parameters: Parameters) -> Estimate:
     """The maximum, with as many parameters shared between the axes as a likelihood-ratio test allows."""
+    likelihood(make(**named(parameters, _starts(parameters))))  # a start that fails is the user's to hear of
     apart = _climb(make, likelihood, parameters)
     split = [name for name, parameter in parameters.items() if len(parameter.starts) > 1]
     starts = apart.restarted()
@@ -95,7 +96,6 @@ def _climb(make: Make, likelihood: Likelihood, parameters: Parameters) -> Estima
         points = [values_at(position) for position in positions]
         return tasks.in_parallel(height, points) if len(likelihood) > _ROWS_WORTH_THREADS else map(height, points)
 
-    likelihood(make(**named(parameters, _starts(parameters))))  # a start that fails is the user's to hear of
     peak = maximise(objective, np.array([coordinate.origin for coordinate in coordinates]))
     values, best = values_at(peak.position), peak.height
     on_bound = np.zeros(len(values), bool)

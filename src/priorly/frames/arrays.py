@@ -75,14 +75,14 @@ def number(value: Any, name: str, low: float = -math.inf) -> float:
     """One finite number, no less than `low`."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if not (isinstance(value, (float, numbers.Real)) and math.isfinite(value) and value >= low):
+    if not (isinstance(value, (float, numbers.Real)) and math.isfinite(value) and float(value) >= low):
         limit = "" if low == -math.inf else f" of at least {low:g}"
         raise InputError(f"{name} must be a finite number{limit}, not {value!r}")
     return float(value)
 
 
 def whole_number(value: Any, name: str, low: int, high: int) -> int:
-    if not (isinstance(value, numbers.Real) and low <= float(value) <= high and float(value).is_integer()):
+    if not (isinstance(value, (int, numbers.Real)) and low <= float(value) <= high and float(value).is_integer()):
         raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
     return int(float(value))
 

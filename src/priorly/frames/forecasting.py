@@ -9,7 +9,7 @@ from priorly.errors import InputError
 from priorly.frames.arrays import Indices, as_numbers, refuse_infinite, whole_number
 from priorly.frames.intake import hold_inputs
 from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Log
-from priorly.frames.tables import FrameKind, Table, is_table
+from priorly.frames.tables import Table, is_table
 from priorly.frames.times import Clock, duration
 
 MOST_ROWS = 10**8
@@ -21,11 +21,8 @@ def blank_rows_after(log: Log, steps: int, dt: Any, inputs: Any, needs_step: boo
     step = log.median_step() if dt is None else duration(dt, "dt")
     if not step and (needs_step or dt is not None):
         raise InputError("dt must be above 0" if step == 0 else "dt must be given: no series has two different times")
-    latest, offsets = log.bounds[1:] - 1, (step or 1.0) * np.arange(steps + 1)
-    if log.clock:
-        clock = log.clock.later(latest, offsets)
-    else:
-        clock = Clock(np.tile(offsets, series), 0.0)
+    latest, offsets = log.bounds[1:] - 1, (step or 1.0) * np.arange(steps + 1, dtype=np.float64)
+    clock = log.clock.later(latest, offsets) if log.clock else Clock(np.tile(offsets, series), 0.0)
     blank = Columns(np.broadcast_to(np.nan, (series * (steps + 1), log.readings.width)))
     held = _inputs(log, latest, steps, inputs)
     ahead = Log(blank, held, NO_COLUMNS, clock, (steps + 1) * np.arange(series + 1), IN_ORDER, log.labels)
@@ -58,7 +55,7 @@ def without_first_rows(ahead: Log, past: Log) -> tuple[Log, Indices]:
     series = ahead.series_count
     steps = len(ahead) // series - 1
     kept = np.arange(len(ahead)).reshape(series, -1)[:, 1:].ravel()
-    shape = (series, steps) if len(past.labels.shape) == 2 else (series * steps,)
-    labels = replace(past.labels, shape=shape, kind=FrameKind(past.labels.kind.backend))
-    log = replace(ahead.taken(kept, steps * np.arange(series + 1)), order=IN_ORDER, labels=labels)
+    log = ahead.excerpt(kept, steps * np.arange(series + 1))
+    if len(past.labels.shape) == 2:
+        log = replace(log, labels=replace(log.labels, shape=(series, steps)))
     return log if past.clock else replace(log, clock=None), kept

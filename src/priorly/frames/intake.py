@@ -98,7 +98,9 @@ def _from_table(table: Table, needs: Needs, time: Any, measures: Any, inputs: An
         raise InputError("data has no rows")
     accuracy = [_accuracy(table, sd, reading) for sd, reading in zip(needs.accuracy, readings, strict=False)]
     log = Log(
-        *(Columns(part) if part else NO_COLUMNS for part in (readings, held, accuracy)),
+        readings=Columns(readings),
+        inputs=Columns(held) if held else NO_COLUMNS,
+        accuracy=Columns(accuracy) if accuracy else NO_COLUMNS,
         clock=None if time is None else read_clock(table.values(time), f"column {time!r}"),
         bounds=np.array([0, rows]),
         order=IN_ORDER,
@@ -156,7 +158,7 @@ def _grouped(log: Log, column: nw.Series[Any], by: str) -> Log:
     order = members.explode().to_numpy().astype(np.int64)
     bounds = np.concatenate([[0], np.cumsum(members.list.len().to_numpy(), dtype=np.int64)])
     log = replace(log, bounds=bounds, labels=replace(log.labels, by=by, groups=column[order[bounds[:-1]]]))
-    return log if _ascending(order, bounds[[0, -1]]) else log.taken(order, bounds)
+    return log if _ascending(order, bounds[[0, -1]]) else log.reordered(order)
 
 
 def _ascending(values: NDArray[Any], bounds: Indices) -> bool:
@@ -178,7 +180,7 @@ def _sorted(log: Log) -> Log:
     if log.series_count > 1:
         series = log.series_at().astype(np.min_scalar_type(log.series_count))  # a small type sorts in linear time
         order = order[np.argsort(series[order], kind="stable")]
-    return log.taken(order, log.bounds)
+    return log.reordered(order)
 
 
 def hold_inputs(log: Log, names: Sequence[str]) -> Log:

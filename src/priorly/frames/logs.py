@@ -1,7 +1,7 @@
 """A log: readings with their times, inputs and groups, checked once and put in order of series and time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Labels:
     time: str = "time"
     by: str | None = None
     groups: Any = None  # a series or array with each series' name
-    kind: FrameKind = FrameKind()
+    kind: FrameKind = field(default_factory=FrameKind)
 
 
 @dataclass(frozen=True)
@@ -87,11 +87,31 @@ class Log:
     def _parts(self) -> tuple[Columns, Columns, Columns]:
         return self.readings, self.inputs, self.accuracy
 
-    def taken(self, positions: Indices, bounds: Indices) -> "Log":
-        """The rows at these positions, as the series that `bounds` divides them into. They keep their numbers."""
+    def reordered(self, positions: Indices) -> "Log":
+        """All the rows, in another order. They keep their numbers."""
+        return replace(self.excerpt(positions, self.bounds), order=self.numbers(positions), labels=self.labels)
+
+    def excerpt(self, positions: Indices, bounds: Indices) -> "Log":
+        """The rows at these positions, numbered afresh, as the series that `bounds` divides them into."""
         readings, inputs, accuracy = (Columns(part.block(positions)) if part.width else part for part in self._parts)
-        clock = self.clock and self.clock.taken(positions)
-        return Log(readings, inputs, accuracy, clock, bounds, self.numbers(positions), self.labels)
+        labels = replace(self.labels, shape=(len(positions),), kind=FrameKind(self.labels.kind.backend))
+        return Log(readings, inputs, accuracy, self.clock and self.clock.taken(positions), bounds, IN_ORDER, labels)
+
+    def stretches(self, count: int, length: int) -> "Log":
+        """A much shorter log whose series are evenly spread runs of readings, or this one if it is short already."""
+        if len(self) <= 2 * count * length:
+            return self
+        edges = np.zeros(len(self) + 1, np.int32)
+        for index in range(self.readings.width):  # column by column, so that a sensor seldom read gets its share
+            read = np.flatnonzero(~np.isnan(self.readings.column(index)))
+            for first in np.linspace(0, max(len(read) - length, 0), count * bool(len(read))).astype(int):
+                edges[read[first]] += 1
+                edges[read[first : first + length][-1] + 1] -= 1
+        kept = np.flatnonzero(edges[:-1].cumsum(dtype=np.int32))
+        if not 0 < len(kept) < len(self) // 2:
+            return self
+        breaks = (np.diff(kept) > 1) | (np.diff(self.bounds.searchsorted(kept, "right")) > 0)
+        return self.excerpt(kept, np.concatenate([[0], 1 + np.flatnonzero(breaks), [len(kept)]]))
 
     def with_readings(self, readings: Floats) -> "Log":
         return replace(self, readings=Columns(readings))

@@ -26,9 +26,9 @@ class Sheet:
 
 
 def read_sheet(path: Path, numbers: Sequence[str], time: str | None, by: str | None, sheet: str | None) -> Sheet:
-    """The table that has the columns `numbers`, `time` and `by`. A title above it and a row of units are passed over."""
+    """The table with the columns `numbers`, `time` and `by`, less any title above it and any row of units."""
     suffix, keys = path.suffix.lower(), [name for name in (time, by) if name]
-    wanted, numeric = [*numbers, *keys], [*numbers, *[time] * bool(time)]
+    wanted, numeric = [*numbers, *keys], [*numbers, time] if time else numbers
     if sheet is not None and suffix != ".xlsx":
         raise InputError(f"--sheet is for a workbook, and {path} is not one")
     try:
@@ -152,7 +152,7 @@ def _table(
         match_name(name, names)
     body = grid.with_row_index("place", header + 1)[1:]
     blank = body.select(pl.all_horizontal(pl.exclude("place").str.strip_chars().fill_null("") == "")).to_series()
-    # Without a time, each row is a step, so a blank one is a missing reading if the file has nothing else to leave blank.
+    # Without a time each row is a step, so a blank one is a missing reading if the file has no other columns.
     if time is None and sum(map(bool, names)) <= len(wanted):
         empty = body.select(pl.all_horizontal(pl.exclude("place").is_null())).to_series()
         blank = empty.cum_min(reverse=True) | empty.cum_min()

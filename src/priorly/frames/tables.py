@@ -40,12 +40,12 @@ def match_name(name: Any, names: list[Any]) -> Any:
 class FrameKind:
     """What it takes to give back the kind of frame that came in."""
 
-    backend: str = "polars"
+    backend: Any = "polars"
     index: Any = None  # of a pandas frame, so that the result lines up with it
 
     def build(self, columns: dict[str, Any]) -> Any:
         """A frame of arrays and of columns from `Table.kept`."""
-        frame = nw.from_dict(columns, backend=nw.Implementation.from_backend(self.backend)).to_native()
+        frame = nw.from_dict(columns, backend=self.backend).to_native()
         return frame if self.index is None else frame.set_axis(self.index)
 
 

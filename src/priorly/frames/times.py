@@ -45,12 +45,12 @@ class Clock:
             steps, own = offsets, offsets.astype(np.int64)
         return replace(self, stamps=(stamps + (own if (own == steps).all() else steps)).ravel())
 
-    def column(self, stamps: NDArray[Any], backend: str) -> Any:
+    def column(self, stamps: NDArray[Any], backend: Any) -> Any:
         """Stamps of this clock as a column for a frame."""
         if stamps.dtype.kind not in "mM" or (backend != "polars" and self.zone is None):
             return stamps
         values: Any = as_polars(stamps) if backend == "polars" else stamps
-        column = nw.new_series("", values, backend=nw.Implementation.from_backend(backend))
+        column = nw.new_series("", values, backend=backend)
         return column if self.zone is None else column.dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
 
 

@@ -57,7 +57,7 @@ def _write_workbook(frame: pl.DataFrame, file: BinaryIO) -> None:
     with xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
         sheet = book.add_worksheet()
         forms = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
-        formats = [book.add_format({"num_format": forms.get(kind.base_type(), "General")}) for kind in frame.dtypes]  # type: ignore[call-overload]
+        formats = [book.add_format({"num_format": forms.get(kind.base_type(), "General")}) for kind in frame.dtypes]
         sheet.set_column(0, frame.width - 1, 20)
         sheet.freeze_panes(1, 0)
         for row, cells in enumerate([frame.columns, *frame.iter_rows()]):

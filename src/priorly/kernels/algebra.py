@@ -5,6 +5,7 @@ from priorly.kernels.records import Floats
 from priorly.kernels.rows import lanes, total, where_less, zeros
 
 CANCELLED = 1e-13  # a sum this small beside its own terms is rounding, and counts as zero
+UNSEEN = 1e-11  # the same, for a direction that no sensor sees: it gathers rounding for the whole run
 TINY = 1e-290  # a smaller variance counts as zero, so that its reciprocal is finite
 _PIVOT_FLOORS = (1e-3, 1e-7, 1e-11, 1e-14)
 

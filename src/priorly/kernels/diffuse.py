@@ -2,14 +2,12 @@
 
 import math
 
-from priorly.kernels.algebra import chop, chopped_combine, chopped_dot
+from priorly.kernels.algebra import UNSEEN, chop, chopped_combine, chopped_dot
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import refactor
 from priorly.kernels.records import Floats
 from priorly.kernels.rows import copy, total
 from priorly.kernels.workspace import Belief, Workspace
-
-UNSEEN = 1e-11  # wider than CANCELLED: a direction that no sensor sees gathers rounding for the whole run
 
 
 @inlined

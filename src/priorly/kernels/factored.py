@@ -50,6 +50,8 @@ def refactor(work: Workspace, belief: Belief, count: int) -> None:
     work.row[:] = CANCELLED**2 * size + TINY
     for j in range(last, -1, -1):
         belief.unit[j] = column
+        if work.exact:  # rounding left in a covariance would later pass for a variance
+            belief.unit[j] = where_less(column * column, belief.unit[j, j] * work.row, 0.0, column)
         variance = belief.unit[j, j]
         if variance <= work.row[j]:
             variance = _without_rounding(work, belief, count, j)

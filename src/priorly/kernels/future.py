@@ -5,7 +5,7 @@ Nothing is inverted on the way back, so singular noise, exact sensors and singul
 
 import math
 
-from priorly.kernels.algebra import TINY, chop, chopped_combine, chopped_dot, with_lane
+from priorly.kernels.algebra import TINY, UNSEEN, chop, chopped_combine, chopped_dot, with_lane
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief
 from priorly.kernels.motion import factor_noise, push
@@ -41,11 +41,12 @@ def forget(work: Workspace) -> None:
 @called
 def absorb(work: Workspace, row: Floats, value: float, variance: float) -> None:
     """Fold one more reading into the triangle of pseudo-readings. `row` is used up."""
-    future = work.future
+    future, floors = work.future, work.originals[0]
+    floors[:] = UNSEEN * abs(row)
     negligible = 1e-200 * total(row * row) + 1e-250 * variance  # dividing by a smaller square would overflow
     for j in range(work.states):
         share = row[j]
-        if not share * share > negligible:
+        if not (share * share > negligible and abs(share) > floors[j]):
             if share != 0:
                 row[:] = with_lane(row, j, 0.0)
             continue

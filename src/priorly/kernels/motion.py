@@ -92,7 +92,7 @@ def predict_covariance(work: Workspace) -> None:
         else:
             work.sources[j] = combine(belief.unit[j], motion.transition, 0, j + 1)
         work.weights[j] = belief.variances[j]
-    if belief.flats == 0 and refactor_quickly(work, belief, states, motion.cov):
+    if belief.flats == 0 and not work.exact and refactor_quickly(work, belief, states, motion.cov):
         return
     factor_noise(work)
     for k in range(motion.rank):

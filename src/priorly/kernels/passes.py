@@ -175,11 +175,12 @@ def draw(buffer: Buffer, block: Block, matrices: Matrices, states: Floats, readi
     for k in range(len(block.readings)):
         row = _row_number(block, k)
         state, reading = cells(states, row * size), cells(readings, row * measures)
-        if k == 0:
+        starts = block.first + k == 0
+        if starts:
             begin(work, matrices.starts, 0)
             for j in range(size):
                 belief.mean[:] += state[j] * math.sqrt(belief.variances[j]) * belief.unit[j]
-        if _reach_time(work, block, matrices, k, k == 0):
+        if _reach_time(work, block, matrices, k, starts):
             belief.mean[:] = predicted_mean(work)
             factor_noise(work)
             for j in range(motion.rank):

@@ -4,17 +4,17 @@ import math
 
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import abandon, pin
+from priorly.kernels.exact import contradicts, note_magnitude, rounding_gain
 from priorly.kernels.factored import condition, copy_belief, refactor, same_covariance
 from priorly.kernels.motion import predict_covariance, predicted_mean
 from priorly.kernels.records import Floats
-from priorly.kernels.rows import all_within, cells, copy, total, transfer, where_less
+from priorly.kernels.rows import all_within, cells, copy, total, transfer
 from priorly.kernels.sensors import take_reading
 from priorly.kernels.workspace import Belief, Status, Workspace
 
 STEADY = 2
 LARGEST = 1e280
 _LOG_2_PI = math.log(2 * math.pi)
-_AGREEMENT = 1e-10  # exact readings that differ by less, relative to the sizes involved, agree
 
 
 @called
@@ -91,16 +91,6 @@ def _update_covariance(work: Workspace, moves: bool, count: int) -> bool:
     return size < LARGEST
 
 
-@called
-def _contradicts(work: Workspace, i: int, error: float) -> bool:
-    """Whether a scalar that was predicted exactly is off by more than rounding."""
-    sensors = work.sensors
-    size = total(abs(sensors.rows[i]) * (work.magnitude + abs(work.prior.mean))) + abs(sensors.values[i])
-    for earlier in range(i):
-        size += abs(sensors.shares[earlier, int(sensors.columns[i])] * sensors.values[earlier])
-    return bool(abs(error) > _AGREEMENT * size)
-
-
 @inlined
 def step(work: Workspace, moves: bool, reading: Floats) -> Status:
     """Predict if `moves`, then take a row of readings and leave its standardised innovations in the workspace."""
@@ -114,6 +104,8 @@ def step(work: Workspace, moves: bool, reading: Floats) -> Status:
     mean = predicted_mean(work) if moves else copy(belief.mean)
     work.prior.mean[:], distance, freedom = mean, 0.0, 0
     for i in range(count):
+        if work.exact:
+            note_magnitude(work, mean)
         error = sensors.values[i] - total(sensors.rows[i] * mean)
         mean += error * sensors.gains[i]
         if sensors.scales[i] > 0:
@@ -122,8 +114,9 @@ def step(work: Workspace, moves: bool, reading: Floats) -> Status:
             work.volume *= sensors.predicted[i]
             if not 1e-18 < work.volume < 1e18:  # a logarithm now and then is cheaper than one for each reading
                 work.log_volume, work.volume = work.log_volume + math.log(work.volume), 1.0
-        elif sensors.predicted[i] == 0 and _contradicts(work, i, error):
-            distance = math.inf
+        elif sensors.predicted[i] == 0:
+            distance = math.inf if contradicts(work, i, error) else distance
+            mean += error * rounding_gain(work, i)
 
     work.scalars += freedom
     limit = work.gate[max(freedom - 1, 0)]
@@ -134,5 +127,6 @@ def step(work: Workspace, moves: bool, reading: Floats) -> Status:
     if not all_within(mean, LARGEST):
         return Status.OVERFLOW
     belief.mean[:], work.distance = mean, work.distance + distance
-    work.magnitude[:] = where_less(work.magnitude, abs(mean), abs(mean), work.magnitude)
+    if work.exact:
+        note_magnitude(work, mean)
     return Status.TAKEN if distance < math.inf else Status.IMPOSSIBLE

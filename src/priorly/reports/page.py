@@ -7,7 +7,10 @@ from importlib import resources
 from typing import Any
 
 import jinja2
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 from priorly.frames.saving import PathLike, replacing
 from priorly.reports.panels import Panel
@@ -31,9 +34,12 @@ def render(result: Any, title: str | None = None) -> bytes:
 
 
 def _image(panel: Panel, width: float, dpi: int) -> str:
-    figure, file = Figure((width, min(width, 5.5) if panel.tall else 2.8), dpi, layout="constrained"), io.BytesIO()
+    figure = Figure((width, min(width, 5.5) if panel.tall else 2.8), dpi, layout="constrained")
+    canvas, file = FigureCanvasAgg(figure), io.BytesIO()
     panel.draw_on(figure.add_subplot())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the caption has the name in the reader's own fonts
-        figure.savefig(file, format="png", dpi=dpi, metadata={"Software": None})
+        canvas.draw()
+    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    pixels.quantize(64, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(file, "png")  # a third of the size
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -26,10 +26,11 @@ def extremes(times: Floats, values: Floats) -> Indices:
     return np.unique(np.concatenate(kept))
 
 
-def scattered(times: Floats, values: Floats) -> Indices:
-    """The extremes and an even sample of the rest, which shows where the values are dense."""
+def scattered(times: Floats, values: Floats, ordinary: float = 0) -> Indices:
+    """An even sample, which shows where the values are dense, and the extremes that are larger than `ordinary`."""
     present = np.flatnonzero(~np.isnan(values))
-    return np.union1d(present[extremes(times[present], values[present])], present[:: len(present) // (6 * BUCKETS) + 1])
+    outer = present[extremes(times[present], values[present])]
+    return np.union1d(outer[np.abs(values[outer]) >= ordinary], present[:: len(present) // (4 * BUCKETS) + 1])
 
 
 def thinned_line(values: Floats) -> tuple[Indices, Floats]:

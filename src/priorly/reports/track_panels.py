@@ -42,7 +42,7 @@ class _Stretch:
             return self.first_step + np.arange(float(self.positions.stop - self.positions.start))
         stamps = clock.stamps[self.positions]
         if stamps.dtype.kind == "M":
-            return np.asarray(dates.date2num(stamps))
+            return dates.date2num(stamps)
         return stamps / np.timedelta64(1, "s") if stamps.dtype.kind == "m" else stamps.astype(float)
 
     def readings(self, column: int) -> tuple[Floats, Floats]:
@@ -74,27 +74,26 @@ def track_panels(shown: Track) -> list[Panel]:
     panels = [
         Panel(names[i] + of_some, partial(_draw_course, stretches, row, i, names[i])) for i, row in enumerate(sensors)
     ]
-    if len(sensors) == 2 and all(np.count_nonzero(row) == 1 and row.sum() == 1 for row in sensors):
-        if (pair := [int(row.argmax()) for row in sensors])[0] != pair[1]:
-            panels.append(Panel("Path" + of_some, partial(_draw_path, stretches, pair, names), tall=True))
-    others = [
-        (name, row)
-        for name, row in zip(track.names, states, strict=True)
-        if not any((row == seen).all() for seen in sensors)
-    ]
-    panels += [
-        Panel(name + of_some, partial(_draw_course, stretches, row, None, name))
-        for name, row in others[:MOST_OTHER_STATES]
-    ]
+    pair = [_state_read(row) for row in sensors]
+    if len(pair) == 2 and None not in pair and pair[0] != pair[1]:
+        panels.append(Panel("Path" + of_some, partial(_draw_path, stretches, pair, names), tall=True))
+    for i in [i for i in range(len(states)) if i not in pair][:MOST_OTHER_STATES]:
+        panels.append(
+            Panel(track.names[i] + of_some, partial(_draw_course, stretches, states[i], None, track.names[i]))
+        )
     title = "Innovations: if the model fits, 95% lie within the band, with no pattern"
     return [*panels, Panel(title, partial(_draw_innovations, stretches, names))]
 
 
+def _state_read(row: Floats) -> Any:
+    """The state that a row of the observation reads, if it reads just one as it is. Otherwise None."""
+    return int(row.argmax()) if row.ndim == 1 and np.count_nonzero(row) == 1 and row.sum() == 1 else None
+
+
 def _sensor_name(track: Track, column: int) -> str:
     """An array's column has no name, but the state that it reads does."""
-    row = track.structure.observation[..., column, :]
-    direct = row.ndim == 1 and np.count_nonzero(row) == 1 and row.sum() == 1
-    return track.names[row.argmax()] if direct else f"reading {column}"
+    state = _state_read(track.structure.observation[..., column, :])
+    return f"reading {column}" if state is None else track.names[state]
 
 
 def _stretches(tracks: list[Track]) -> list[_Stretch]:
@@ -110,7 +109,7 @@ def _stretches(tracks: list[Track]) -> list[_Stretch]:
 
 
 def _dots(count: int) -> dict[str, Any]:
-    size, alpha = (3.5, 0.75) if count < 400 else (2.2, 0.5)
+    size, alpha = (3.5, 0.75) if count < 400 else (2.8, 0.6)
     return {"marker": "o", "markersize": size, "markeredgewidth": 0, "alpha": alpha, "linestyle": "none"}
 
 
@@ -135,7 +134,11 @@ def _draw_course(stretches: list[_Stretch], weights: Floats, column: int | None,
             rejected.append((times[kept := scattered(times, skipped)], skipped[kept]))
         starts, kept = bucket_starts(times), extremes(times, mean)
         low, high = np.fmin.reduceat(mean - REACH * sd, starts), np.fmax.reduceat(mean + REACH * sd, starts)
-        style = {"linestyle": "-" if stretch.track.past is None else "--", "linewidth": 1.3, "color": stretch.colour}
+        style: dict[str, Any] = {
+            "linestyle": "-" if stretch.track.past is None else "--",
+            "linewidth": 1.3,
+            "color": stretch.colour,
+        }
         ax.plot(
             times[kept], mean[kept], label=stretch.label, marker="o" if len(times) == 1 else None, zorder=3, **style
         )
@@ -164,7 +167,7 @@ def _draw_rejected(ax: Axes, in_view: Floats, rejected: list[tuple[Floats, Float
                 np.full(beyond.sum(), edge),
                 label="rejected, off scale",
                 clip_on=False,
-                **_CROSSES | {"marker": marker},
+                **dict(_CROSSES, marker=marker),
             )
     if low < high:
         ax.set_ylim(low, high)
@@ -205,7 +208,7 @@ def _draw_innovations(stretches: list[_Stretch], names: list[str], ax: Axes) -> 
         times, skipped = stretch.times, stretch.of(stretch.track.rejected)
         for column, (name, colour) in enumerate(zip(names, COLOURS, strict=False)):
             values = stretch.of(stretch.track.innovations[..., column])
-            kept = scattered(times, np.where(skipped, np.nan, values))
+            kept = scattered(times, np.where(skipped, np.nan, values), ordinary=4)
             ax.plot(times[kept], values[kept], color=colour, label=literal(name) * (len(names) > 1), **_dots(len(kept)))
             in_view.append(values[kept])
             rejected.append((times[kept := scattered(times, np.where(skipped, values, np.nan))], values[kept]))
@@ -217,9 +220,9 @@ def _label(ax: Axes, track: Track, name: str) -> None:
     clock = track.log.clock
     ax.set(xlabel=literal(track.log.labels.time) if clock else "row", ylabel=literal(name))
     if clock and clock.stamps.dtype.kind == "M":
-        locator = dates.AutoDateLocator(tz=clock.zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        locator = dates.AutoDateLocator(tz=clock.zone, minticks=3, maxticks=7)
         ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=clock.zone))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=clock.zone))
     elif not clock or clock.stamps.dtype.kind == "i":
         ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     legend(ax)

@@ -12,7 +12,7 @@ _NULL = 1e-14
 
 
 def correlations(cov: Floats) -> tuple[Floats, Floats]:
-    """The correlations and standard deviations of a covariance or a stack of them. A constant correlates with nothing."""
+    """The correlations and sds of a covariance or a stack of them. A constant correlates with nothing."""
     sd = np.sqrt(np.abs(np.diagonal(cov, axis1=-2, axis2=-1)))
     divisor = np.where(sd > 0, sd, 1.0)
     return cov / divisor[..., :, None] / divisor[..., None, :], sd

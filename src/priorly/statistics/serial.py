@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 def autocorrelations(
     values: NDArray[np.float64], series: NDArray[np.int64] | None, lags: int
 ) -> list[tuple[float, int]]:
-    """For lags 1, 2, ...: the correlation about zero of values that far apart in one series, and the number of pairs."""
+    """For lags 1, 2, ...: the correlation about zero of values that far apart in a series, and how many pairs."""
     power, found = float(values @ values) / len(values), []
     for lag in range(1, min(lags + 1, len(values))):
         early, late = values[:-lag], values[lag:]

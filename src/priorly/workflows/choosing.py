@@ -51,9 +51,9 @@ def _opening(log: Log, order: int) -> Log:
         read = np.flatnonzero(~np.isnan(log.readings.column(index)))
         first = np.diff(series[read], prepend=-1) > 0
         new = first | (np.diff(moments[read], prepend=-1) > 0)
-        earlier = np.cumsum(new) - new  # the distinct times read before this reading
+        earlier: Any = np.cumsum(new) - new  # the distinct times read before this reading
         kept = read[earlier - np.maximum.accumulate(np.where(first, earlier, 0)) < order]
         column[kept] = log.readings.column(index)[kept]
         np.maximum.at(ends, series[kept], kept + 1)
     positions = np.flatnonzero(np.arange(len(log)) < ends[series])
-    return log.with_readings(readings).taken(positions, np.concatenate([[0], np.cumsum(ends - log.bounds[:-1])]))
+    return log.with_readings(readings).excerpt(positions, np.concatenate([[0], np.cumsum(ends - log.bounds[:-1])]))
