@@ -21,7 +21,7 @@ class Race:
 @dataclass(frozen=True)
 class Case:
     name: str
-    must: float
+    must: float | None
     aim: float | None
     prepare: Callable[[], Race]
 

@@ -32,11 +32,13 @@ def judge_column(
     chance = FALSE_ALARMS / columns
     if _wraps(innovations, readings):
         yield f"{name} jumps by about 2π, as an angle does when it wraps. Unwrap it first, with numpy.unwrap."
-    wild = np.abs(innovations) > max(5.0, _beyond(chance / count))
+    sizes = np.abs(innovations)
+    usual = max(1.0, float(np.median(sizes[:: count // 5000 + 1])) / _beyond(0.5))
+    wild = sizes > usual * max(5.0, _beyond(chance / count))
     if gate is None and 0 < wild.sum() <= max(1, count / 20):
         yield (
             f"{wild.sum():,} of {count:,} readings of {name} lie far from their prediction, by up to "
-            f"{np.abs(innovations).max():.3g} sd, and pull the estimate with them. If they are glitches, set a gate, "
+            f"{sizes.max():.3g} sd, and pull the estimate with them. If they are glitches, set a gate, "
             "such as 0.999. If they are real jumps, raise the process noise."
         )
         innovations, series = innovations[~wild], None if series is None else series[~wild]

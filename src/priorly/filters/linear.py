@@ -59,7 +59,7 @@ class LinearModel(GaussianModel):
     ) -> Self:
         """dx = (drift @ x + control @ u) dt + dW, discretised exactly for each time step.
 
-        `diffusion_cov` is the covariance of dW per unit of time. Only `observation` and `noise_cov` may vary by step.
+        `diffusion_cov` is the covariance of dW per unit of time.
         """
         model, motion = cls.__new__(cls), {"drift": drift, "diffusion_cov": diffusion_cov}
         model._structure = _structure(motion, observation, noise_cov, initial, control, names)
@@ -102,6 +102,8 @@ def _structure(
         "noise_cov": noise_cov,
     }
     steps = {name: len(matrix) for name, matrix in matrices.items() if matrix.ndim == 3}
+    if len(set(steps.values())) > 1:
+        raise InputError(f"the matrices that vary by step differ in their number of steps: {steps}")
     start, continuous = packed(initial, states), moves == "drift"
     moving = power_series(dynamics, process, control) if continuous else (dynamics, process, control)
     names = distinct_names(names, states) or (None if initial is None else moments(initial, "initial")[2])

@@ -50,7 +50,7 @@ class Kinematic(GaussianModel):
     def structure(self) -> Structure:
         drift, control, observation, diffuse, unit = _unit_model(self.order, self.axes)
         coefficients, states = unit.coefficients.copy(), len(drift)
-        coefficients[states:] *= np.square(self._process * self.order)
+        coefficients[:, states:] *= np.square(self._process * self.order)
         by_column = any(isinstance(sd, str) for sd in self._noise)
         noise_cov = np.diag([1.0 if isinstance(sd, str) else sd * sd for sd in self._noise])
         exact, start = 0 in self._noise, diffuse if self._start is None else self._start

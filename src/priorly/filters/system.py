@@ -21,7 +21,7 @@ NONE: Floats = np.empty((0, 0, 0))
 class PowerSeries(NamedTuple):
     """A continuous model's matrices over a time step, as polynomials in step / `time_unit`."""
 
-    # [row, power, state]. Rows: the transposed transition, then, each divided by the step, the process covariance
+    # [step, row, power, state]. Rows: the transposed transition, then, each divided by the time, the process covariance
     # and the transposed control.
     coefficients: Floats
     time_unit: float
@@ -59,7 +59,7 @@ def lay_out(
 ) -> System:
     """`motion` is continuous, or the transition, process covariance and control. Any matrix may have a step axis."""
     measures, states = observation.shape[-2:]
-    inputs = len(motion.coefficients) - 2 * states if isinstance(motion, PowerSeries) else motion[2].shape[-1]
+    inputs = motion.coefficients.shape[1] - 2 * states if isinstance(motion, PowerSeries) else motion[2].shape[-1]
     template = allocate(workspace_layout(states, max(measures, inputs)))
     work = template[0]
     work["states"], work["measures"], work["input_count"], work["exact"] = states, measures, inputs, exact
@@ -74,9 +74,9 @@ def lay_out(
         return NONE
 
     if isinstance(motion, PowerSeries):
-        rows, terms, _ = motion.coefficients.shape
-        series, varying = np.zeros((rows, terms, len(work["row"]))), [NONE] * 3
-        series[..., :states] = motion.coefficients
+        steps, rows, terms, _ = motion.coefficients.shape
+        series, varying = np.zeros((steps, rows * terms, len(work["row"]))), [NONE] * 3
+        series[..., :states] = motion.coefficients.reshape(steps, -1, states)
         moving["terms"], moving["time_unit"], moving["longest"] = terms, motion.time_unit, motion.longest
     else:
         transition, process_cov, control = motion

@@ -16,9 +16,9 @@ from priorly.frames.arrays import Floats
 Objective = Callable[[Sequence[Floats]], Iterable[float]]  # several points at once, so that they can share the cores
 
 MOST_ROUNDS = 100
-GAIN = 1e-6  # of log likelihood: a last step that promises less leaves the estimate within a millionth of its error
+GAIN = 1e-6  # of log likelihood: a step that promises less is the last
 FLAT = 1e-3  # a smaller curvature leaves a coordinate unknown over its whole range
-_WIDEST_DIFFERENCE, _LONGEST_STEP, _FURTHEST = 0.01, 2.0, 300.0
+_WIDEST_DIFFERENCE, _LONGEST_STEP, _FURTHEST = 0.003, 2.0, 300.0
 
 
 class Peak(NamedTuple):
@@ -31,7 +31,7 @@ class Peak(NamedTuple):
 def maximise(objective: Objective, start: Floats) -> Peak:
     """Climb from `start`. The objective is minus infinity where it is undefined."""
     position, (height,) = start, objective([start])
-    differences, curvature = np.full(len(start), _WIDEST_DIFFERENCE / 10), np.zeros((len(start), len(start)))
+    differences, curvature = np.full(len(start), _WIDEST_DIFFERENCE / 3), np.zeros((len(start), len(start)))
     for _ in range(MOST_ROUNDS):
         slope, curvature = _derivatives(objective, position, height, differences)
         if not np.isfinite(curvature).all():
@@ -40,7 +40,10 @@ def maximise(objective: Objective, start: Floats) -> Peak:
             differences = differences / 100
             continue
         # A thirtieth of a standard error: wide enough for rounding not to show, and narrow enough to be quadratic.
-        used, differences = differences, 0.03 / np.sqrt(np.maximum(np.abs(np.diagonal(curvature)), 9.0))
+        used, differences = (
+            differences,
+            0.03 / np.sqrt(np.maximum(np.abs(np.diagonal(curvature)), (0.03 / _WIDEST_DIFFERENCE) ** 2)),
+        )
         step = _step(slope, curvature)
         last = slope @ step < 2 * GAIN and np.abs(step).max() < 0.5
         for shrink in 0.25 ** np.arange(1 if last else 12):

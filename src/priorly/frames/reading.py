@@ -157,7 +157,7 @@ def _table(
         empty = body.select(pl.all_horizontal(pl.exclude("place").is_null())).to_series()
         blank = empty.cum_min(reverse=True) | empty.cum_min()
     body = body.filter(~blank) if blank.any() else body
-    if len(body) > 1 and is_units(body.row(0)[1:]):
+    if len(body) > 1 and is_units(body.row(0)[1:], timed=time is not None):
         body = body[1:]
     columns = {}
     for name, cells in zip(names, body.drop("place"), strict=True):
@@ -166,5 +166,6 @@ def _table(
     for name in {match_name(name, names) for name in numeric}:
         columns[name] = as_plain_numbers(columns[name], name, separator)
     for name in {match_name(name, names) for name in wanted} - {match_name(name, names) for name in numeric}:
-        columns[name] = columns[name].str.strip_chars().str.replace(GUARDED, "$1").replace("", None)
+        cells = columns[name].str.strip_chars().replace("", None)
+        columns[name] = cells.str.replace(GUARDED, "$1") if separator else cells
     return Sheet(pl.DataFrame(columns), place, body["place"])

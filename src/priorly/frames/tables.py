@@ -45,7 +45,10 @@ class FrameKind:
 
     def build(self, columns: dict[str, Any]) -> Any:
         """A frame of arrays and of columns from `Table.kept`."""
-        frame = nw.from_dict(columns, backend=self.backend).to_native()
+        native = {name: nw.to_native(column, pass_through=True) for name, column in columns.items()}
+        if self.backend == "pandas":  # pandas would align the columns by their own indexes
+            native = {name: getattr(column, "array", column) for name, column in native.items()}
+        frame = nw.from_dict(native, backend=self.backend).to_native()
         return frame if self.index is None else frame.set_axis(self.index)
 
 

@@ -3,7 +3,6 @@
 from priorly.kernels.factored import multiply_out
 from priorly.kernels.motion import set_interval
 from priorly.kernels.records import Buffer, Floats, opened
-from priorly.kernels.rows import as_matrix, cells
 from priorly.kernels.step import STEADY, begin, log_evidence, step
 from priorly.kernels.workspace import Status, Workspace
 
@@ -20,7 +19,7 @@ def advance(buffer: Buffer, series: Floats, reading: Floats, interval: float, ti
         if abs(work.reading[column]) > LARGEST_READING:
             return Status.UNUSABLE.value
     if interval > 0:
-        set_interval(work, as_matrix(cells(series, 0), work.row), interval, time)
+        set_interval(work, series, interval, time)
     steady = work.streak == STEADY
     status = step(work, interval > 0, work.reading)
     if not (steady and work.streak == STEADY):

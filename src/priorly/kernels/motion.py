@@ -5,7 +5,7 @@ from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import move_flats
 from priorly.kernels.factored import refactor, refactor_quickly
 from priorly.kernels.records import Floats
-from priorly.kernels.rows import zeros
+from priorly.kernels.rows import as_matrix, cells, zeros
 from priorly.kernels.workspace import Workspace
 
 
@@ -65,7 +65,8 @@ def set_interval(work: Workspace, series: Floats, interval: float, time: float) 
     """Make the motion that of `interval`. A change within the rounding of the timestamp `time` is no change."""
     rounding = min(4.5e-16 * abs(time), 1e-9 * interval)
     if work.motion.terms > 0 and not abs(interval - work.motion.interval) <= rounding:
-        _discretise(work, series, interval)
+        in_force = cells(series, work.motion.series * series.shape[1] * series.shape[2])
+        _discretise(work, as_matrix(in_force, work.row), interval)
         work.streak = min(work.streak, 1)
 
 

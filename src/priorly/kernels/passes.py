@@ -12,7 +12,7 @@ from priorly.kernels.factored import multiply_out
 from priorly.kernels.future import absorb, forget, meet_future, step_back, store_future
 from priorly.kernels.motion import factor_noise, predicted_mean, set_interval
 from priorly.kernels.records import Buffer, Floats, opened
-from priorly.kernels.rows import as_matrix, cells, total, transfer
+from priorly.kernels.rows import cells, total, transfer
 from priorly.kernels.sensors import set_accuracy, take_reading
 from priorly.kernels.step import STEADY, begin, log_evidence, pack, step
 from priorly.kernels.workspace import Status, Workspace
@@ -35,7 +35,7 @@ class Matrices(NamedTuple):
     """What a model holds outside the workspace. The last five are empty unless they vary by step."""
 
     starts: Floats  # the packed first belief: one for all series, or one for each
-    series: Floats  # a continuous model's power series
+    series: Floats  # a continuous model's power series: one for all steps, or one for each
     transition: Floats  # transposed, as is the control
     process_cov: Floats
     control: Floats
@@ -92,6 +92,8 @@ def _leave_row(work: Workspace, block: Block, matrices: Matrices, k: int, row: i
     """Set the inputs and the motion that act from this row to the next."""
     for i in range(work.input_count):
         work.inputs[i] = cells(block.inputs, k * work.input_count)[i]
+    if len(matrices.series) > 1:
+        work.motion.series, work.motion.interval = row % len(matrices.series), math.nan
     _load_step(work.motion.control, matrices.control, row)
     if _load_step(work.motion.transition, matrices.transition, row):
         work.motion.mirrored, work.streak = False, min(work.streak, 1)
@@ -106,7 +108,7 @@ def _reach_time(work: Workspace, block: Block, matrices: Matrices, k: int, start
     interval, work.time = abs(time - work.time), time
     if starts or interval == 0:
         return False
-    set_interval(work, as_matrix(cells(matrices.series, 0), work.row), interval, time)
+    set_interval(work, matrices.series, interval, time)
     return True
 
 

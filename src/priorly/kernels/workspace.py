@@ -46,6 +46,7 @@ class Motion:
     rank: int
     interval: float  # the time step that these stand for
     terms: int  # of a continuous model's power series; 0 for a discrete model
+    series: int  # which of them is in force, where they vary by step
     time_unit: float  # the power series is in interval / time_unit
     longest: float  # the longest interval over which the series converges quickly
 

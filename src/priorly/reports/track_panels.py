@@ -162,13 +162,8 @@ def _draw_rejected(ax: Axes, in_view: Floats, rejected: list[tuple[Floats, Float
         ax.plot(times[near], values[near], label="rejected", **_CROSSES)
     for beyond, edge, marker in (~near & (values > high), high, "^"), (~near & (values < low), low, "v"):
         if beyond.any():
-            ax.plot(
-                times[beyond],
-                np.full(beyond.sum(), edge),
-                label="rejected, off scale",
-                clip_on=False,
-                **dict(_CROSSES, marker=marker),
-            )
+            style: dict[str, Any] = {**_CROSSES, "marker": marker, "clip_on": False}
+            ax.plot(times[beyond], np.full(beyond.sum(), edge), label="rejected, off scale", **style)
     if low < high:
         ax.set_ylim(low, high)
 

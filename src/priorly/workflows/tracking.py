@@ -52,6 +52,9 @@ class Tracking(Summarised):
             facts.append(("chosen", f"it beats {behind} in predictive log density"))
         if self.fit:
             facts += [(name, f"{plus_minus(value, stderr)} (fitted)") for name, value, stderr in self.fit.entries()]
+        if (clock := self.track.log.clock) and (step := self.track.log.median_step()):
+            unit = "seconds" if clock.stamps.dtype.kind in "mM" else f"in the unit of {self.track.log.labels.time!r}"
+            facts.append(("median step", f"{step:.4g} {unit}"))
         table = summary.table
         if self.forecast is not None and self.track.log.series_count == 1:
             ahead = [f"{len(self.forecast):,} ahead", *(row[1] for row in self.forecast.summary().table[1:])]

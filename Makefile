@@ -1,0 +1,38 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint bench pictures
+
+demo: .venv/installed  ## Run the main job on a simulated log, and leave build/demo/walk.html
+	mkdir -p build/demo
+	.venv/bin/python examples/simulate_walk.py build/demo/walk.csv
+	.venv/bin/priorly filter build/demo/walk.csv --time when --measure east --measure north --gate 0.9999 \
+		--smooth --forecast 15 --output build/demo/track.csv --report build/demo/walk.html
+
+test: .venv/installed-test  ## Run the tests, and the code in the docs
+	.venv/bin/python -m pytest -q
+
+lint: .venv/installed-test .venv/installed-lint  ## Check style, types and the floors
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv-bench/installed  ## Time Priorly beside its peers; ONLY=word keeps the rows with that word
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python benchmarks/run.py $(ONLY)
+
+pictures: .venv/installed-test  ## Redraw the docs' pictures from the docs' own code
+	REDRAW_PICTURES=1 .venv/bin/python -m pytest -q tests/test_docs.py
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	.venv/bin/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-bench/installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	touch $@

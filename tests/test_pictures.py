@@ -1,0 +1,68 @@
+"""Pictures and pages."""
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import priorly as pr
+
+PLANE = pr.constant_velocity(0.3, 1, axes=2)
+PATH = PLANE.simulate(30, rng=0).readings + 1e4 * (np.arange(30) == 20)[:, None]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+def labels(ax):
+    return ax.get_legend_handles_labels()[1]
+
+
+def test_a_forecast_shows_readings_band_rejections_path_and_innovations():
+    axes = pr.plot(PLANE.smooth(PATH, gate=0.9999).forecast(5)).axes
+    assert [ax.get_ylabel() for ax in axes] == ["x", "y", "y", "x_velocity", "y_velocity", "innovation, in sd"]
+    assert set(labels(axes[0])) == {"readings", "smoothed, 95%", "forecast, 95%", "rejected, off scale"}
+    assert len(axes[2].patches) == 20 and axes[0].get_ylim()[1] < 1e3
+
+
+def test_the_band_is_the_95_percent_interval():
+    track, ax = pr.local_level(1, 2).filter([3.0, 5, 4]), pyplot.subplot()
+    pr.plot(track, ax)
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert heights.min() == pytest.approx(track[0].interval()[0])
+
+
+def test_a_long_log_makes_a_small_page_in_which_spikes_survive(tmp_path):
+    readings = np.random.default_rng(1).normal(size=300_000)
+    readings[[1234, 200_001]] = 40, -30
+    track, ax = pr.local_level(0.01, 1).filter(readings), pyplot.subplot()
+    pr.plot(track, ax)
+    drawn = ax.lines[0].get_ydata()
+    assert len(drawn) < 8000 and (drawn.min(), drawn.max()) == (-30, 40)
+    pr.report(track, tmp_path / "page.html")
+    assert (tmp_path / "page.html").stat().st_size < 500_000
+
+
+NAME = r"<b>$\frac$ 水"
+RESULTS = {
+    "normal": lambda: pr.Normal(1, 2),
+    "point": lambda: pr.Normal(1, 0),
+    "vector": lambda: pr.MultivariateNormal([0, 0, 0], np.eye(3), names=[NAME, "b", "c"]),
+    "fit": lambda: pr.fit(pr.local_level, {NAME: PATH[:20, 0]}),
+    "simulation": lambda: PLANE.simulate(5, rng=0),
+    "one row": lambda: PLANE.filter(PATH[:1]),
+    "blank": lambda: PLANE.filter(np.full((3, 2), np.nan)),
+    "stack": lambda: pr.local_level(1, 1).filter(PATH[:, :1].reshape(6, 5, 1)).forecast(1),
+    "step axis": lambda: pr.LinearModel([[1]], [[1]], np.ones((3, 1, 1)), [[1]]).filter([1, 2, 3]),
+    "dates": lambda: pr.local_level(1, 1).filter({"t": ["2024-01-01T00:00Z", "2024-01-03T00:00Z"], NAME: [1, 2]}, "t"),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_every_result_has_a_page_on_which_names_stay_text(tmp_path, name):
+    result = RESULTS[name]()
+    pr.report(result, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "data:image/png" in page and NAME not in page and NAME not in result._repr_html_()
