@@ -7,7 +7,7 @@ import polars as pl
 
 import priorly as pr
 
-rng = np.random.default_rng(3)
+rng = np.random.default_rng(6)
 seconds = rng.integers(1, 5, 240).cumsum()
 walker = pr.constant_velocity(process_sd=0.08, noise_sd=3.0, axes=2)
 fixes = walker.simulate(len(seconds), time=seconds, rng=rng).readings.round(2)

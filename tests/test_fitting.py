@@ -69,6 +69,10 @@ def test_a_gate_keeps_wild_readings_out_of_the_fit(share):
     assert fit.log_likelihood == fit.model.log_evidence(readings, gate=0.9999)
 
 
+def test_a_tight_gate_does_not_shrink_the_noise():
+    assert pr.fit(pr.local_level, WALK, gate=0.9).params == approx(pr.fit(pr.local_level, WALK).params)
+
+
 def test_a_long_log_is_fitted_whole_though_the_search_starts_on_a_sample():
     readings = np.random.default_rng(3).normal(size=90_000) * np.linspace(1, 2, 90_000) ** 3
     log = {"t": np.arange(90_000)[::-1], "y": readings}

@@ -55,7 +55,7 @@ def judge_rejections(rejected: NDArray[np.bool_], gate: float) -> Iterator[str]:
     """Concerns about the gate. `rejected` has the rows that held a reading, in order of time."""
     rows, count = len(rejected), int(rejected.sum())
     expected = rows * (1 - gate)
-    if count > 2 * expected + rows / 100 and _poisson_tail(count, expected) < FALSE_ALARMS:
+    if count > 2 * expected + rows / 40 and _poisson_tail(count, expected) < FALSE_ALARMS:
         yield (
             f"The gate rejected {count:,} of {rows:,} readings, where chance explains {expected:.2g}. Unless the "
             "sensor fails that often, the noise is too low or the model cannot follow the motion: raise the noise, or "

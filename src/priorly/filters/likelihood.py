@@ -13,6 +13,7 @@ from priorly.statistics.tails import chi2_quantile
 
 _SAMPLE_STRETCHES, _STRETCH_ROWS = 8, 2500
 _MOST_SCREENED = 0.3
+_TIGHTEST_SCREEN = 0.9999  # a tighter one would trim sound readings, and the fitted noise would shrink with them
 
 
 class Likelihood:
@@ -77,17 +78,17 @@ class Likelihood:
         """This log without the rows that the gate rejects under `model`, or None if it is that already."""
         if self.gate is None:
             return None
-        if self._rough and (blanked := self._outliers(model)) is not None:
+        screen = max(self.gate, _TIGHTEST_SCREEN)
+        if self._rough and (blanked := self._outliers(model, screen)) is not None:
             return type(self)(self.whole, self.gate, self._divisible, blanked)
-        blanked = self.whole.by_position(kalman.estimate(model.structure.system, self.whole, self.gate, False).rejected)
+        blanked = self.whole.by_position(kalman.estimate(model.structure.system, self.whole, screen, False).rejected)
         # In a long log, a few borderline readings go on changing sides, to no effect on the estimate.
         if np.count_nonzero(blanked != self._blanked) <= (0 if self._rough else len(blanked) // 10_000):
             return None
         return type(self)(self.whole, self.gate, self._divisible, blanked, rough=False)
 
-    def _outliers(self, model: Any) -> Any:
+    def _outliers(self, model: Any, screen: float) -> Any:
         """Wild readings inflate a first fit until the gate passes them. The median innovation still shows them up."""
-        assert self.gate is not None
         innovations = np.abs(
             self.log.by_position(kalman.estimate(model.structure.system, self.log, None, False).innovations)
         )
@@ -96,7 +97,7 @@ class Likelihood:
             taken = column[~np.isnan(column)]
             scale = np.median(taken) / chi2_quantile(0.5, 1) ** 0.5 if len(taken) else 1.0
             if 0 < scale < 0.7:
-                wild |= column > scale * chi2_quantile(self.gate, 1) ** 0.5
+                wild |= column > scale * chi2_quantile(screen, 1) ** 0.5
         return wild if self._blanked.sum() < wild.sum() <= _MOST_SCREENED * len(wild) else None
 
     def reported(self, model: Any) -> float:

@@ -45,12 +45,8 @@ def _helper(function: Function, attribute: str) -> Function:
         flags, target = compiler.Flags(), cpu_target.target_context
         cpu_target.options.parse_as_flags(flags, {**_POLICY, "no_cpython_wrapper": True})
         flags.no_compile = True
-        library = _Translation(target.codegen(), function.__name__)
-        result = compiler.compile_extra(
-            cpu_target.typing_context, target, function, arguments, None, flags, {}, library
-        )
-        library.get_function(result.fndesc.llvm_func_name).add_function_attribute(attribute)
-        return result
+        library = _Translation(target.codegen(), function.__name__, attribute)
+        return compiler.compile_extra(cpu_target.typing_context, target, function, arguments, None, flags, {}, library)
 
     class Template(AbstractTemplate):
         key = function
@@ -70,6 +66,16 @@ def _helper(function: Function, attribute: str) -> Function:
 
 class _Translation(codegen.JITCodeLibrary):
     """A helper's LLVM code, to be linked into kernels and never run by itself."""
+
+    def __init__(self, generator: Any, name: str, attribute: str) -> None:
+        super().__init__(generator, name)
+        self._attribute = attribute
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.add(self._attribute)
+        super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
