@@ -66,10 +66,10 @@ def _in_parts(text: pl.Series, name: str) -> pl.Series:
 
     dated, zoned = parts["day"].is_not_null(), parts["zone"].is_not_null()
     if not dated[0]:
-        _complete(parts["hour"].set(dated, None), text, name)
+        _complete(_unless(dated, parts["hour"]), text, name)
         return _within_one_day(since_midnight, text, name)
     days = _days(parts["day"], text, name)
-    _complete(days.set(count("hour") > 24 - 12 * half.is_not_null().cast(int), None), text, name)
+    _complete(_unless(count("hour") > 24 - 12 * half.is_not_null().cast(int), days), text, name)
     if zoned.any() and not zoned.all():
         row = (zoned != zoned[0]).arg_true()[0]
         raise InputError(f"{name} has times with and without a UTC offset: {text[0]!r} and {text[row]!r}", row)
@@ -91,7 +91,7 @@ def _within_one_day(times: pl.Series, text: pl.Series, name: str) -> pl.Series:
 def _days(days: pl.Series, text: pl.Series, name: str) -> pl.Series:
     distinct = days.unique(maintain_order=True)
     readings = [distinct.str.to_date(form, strict=False) for form in _DAYS]
-    readings = [dates.set((dates.dt.year() < 1000).fill_null(False), None) for dates in readings]  # a year cut short
+    readings = [_unless(dates.dt.year() < 1000, dates) for dates in readings]  # a year cut short
     best = min(readings, key=lambda dates: dates.null_count())
     parsed = _complete(days.replace_strict(distinct, best, return_dtype=pl.Date), text, name)
     for other in readings:
@@ -101,6 +101,10 @@ def _days(days: pl.Series, text: pl.Series, name: str) -> pl.Series:
                 f"{name} holds {text[row]!r}, and no row tells day from month; write dates as 2024-03-31", row
             )
     return parsed
+
+
+def _unless(faulty: pl.Series, values: pl.Series) -> pl.Series:
+    return pl.select(pl.when(~faulty).then(values)).to_series()
 
 
 def _complete(parsed: pl.Series, text: pl.Series, name: str) -> pl.Series:
