@@ -135,7 +135,7 @@ def test_bad_input_ends_with_one_message_and_no_file(run, content, options, mess
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_stops_a_long_run_quietly_and_leaves_no_file(tmp_path):
-    source = "import priorly as pr, pathlib\ndef slow(sd=1.0):\n  pathlib.Path('going').touch()\n  return pr.constant_acceleration(sd, 1)"
+    source = "import priorly as pr\ndef slow(sd=1.0):\n  open('going', 'w').close()\n  return pr.local_level(sd, 1)"
     (tmp_path / "mine.py").write_text(source)
     rng = np.random.default_rng(0)
     pl.DataFrame({"t": rng.random(3_000_000).cumsum(), "y": rng.normal(size=3_000_000)}).write_parquet(

@@ -33,7 +33,8 @@ def test_a_page_runs(page, run, capfd, monkeypatch):
             assert code.split() == printed.split(), printed
     pyplot.close("all")
     for picture in Path().glob("*.png"):
-        assert (kept := ROOT / "docs/pictures" / picture.name).name in page.read_text("utf-8")
+        kept = ROOT / "docs/pictures" / picture.name
+        assert kept.name in page.read_text("utf-8")
         if os.environ.get("REDRAW_PICTURES"):
             shutil.copy(picture, kept)
         assert kept.exists()

@@ -62,6 +62,9 @@ class Tracker(Summarised):
         self._advance, self._restart = kernel(live.advance, buffer.dtype), kernel(live.restart, buffer.dtype)
         self._mean, self._cov = work["belief"]["mean"][:states], work["cov"][:states, :states]
         self._inputs, self._blank = work["inputs"][: needs.inputs], np.full(needs.measures, math.nan)
+        self._scratch, self._stale, self._exact = self._blank.copy(), buffer["sensors"]["stale"], buffer["exact"]
+        self._variances = np.einsum("ii->i", work["sensors"]["noise_cov"])[: needs.measures]
+        self._keywords = ["inputs"] * (needs.inputs > 0) + [sd for sd in needs.accuracy if isinstance(sd, str)]
         self._plain = not (needs.inputs or needs.accuracy or structure.exact)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -116,69 +119,82 @@ class Tracker(Summarised):
         self._fresh = False
 
     def _take(self, reading: Any, interval: float, time: float, inputs: dict[str, Any]) -> None:
-        if type(reading) is np.ndarray and reading.dtype is _FLOAT and reading.ndim == 1 and self._plain and not inputs:
+        if not (type(reading) is np.ndarray and reading.dtype is _FLOAT and reading.ndim == 1):
+            reading = self._vector(reading)
+        if self._plain and not inputs:
             status = self._advance(self._buffer, self._series, reading, interval, time)
-            if status <= _REJECTED:
-                self._status = status
-                return
-            if status != Status.UNUSABLE:
-                raise failure(status)
-        self._take_with_care(self._vector(reading), interval, time, inputs)
-
-    def _take_with_care(self, reading: Floats, interval: float, time: float, inputs: dict[str, Any]) -> None:
-        held, noise = self._given(inputs, reading)
-        if interval and len(held) and math.isnan(self._inputs.sum()):
-            raise InputError("inputs must be given before the state can move: there is no earlier value to hold")
-        work = self._buffer[0]
-        if noise is not None:
-            np.fill_diagonal(work["sensors"]["noise_cov"][: len(noise)], noise)
-            work["sensors"]["stale"], work["exact"] = True, work["exact"] or not noise.all()
-        before = self._buffer.tobytes() if work["exact"] else None  # only an exact reading can be impossible
-        status = self._advance(self._buffer, self._series, reading, interval, time)
+        else:
+            status = self._advance_with_care(reading, interval, time, inputs)
         if status > _REJECTED:
-            if before is not None:
-                self._buffer.view(np.uint8)[:] = np.frombuffer(before, np.uint8)
+            self._checked(reading)
             raise failure(status)
-        self._inputs[:], self._status = held, status
+        self._status = status
+
+    def _advance_with_care(self, reading: Floats, interval: float, time: float, inputs: dict[str, Any]) -> int:
+        held, noise = self._given(inputs, reading)
+        if interval and math.isnan(sum(self._inputs.tolist())):
+            raise InputError("inputs must be given before the state can move: there is no earlier value to hold")
+        if noise is not None:
+            self._variances[:], self._stale[0] = noise, True
+            self._exact[0] |= 0 in noise
+        before = self._buffer.tobytes() if self._exact[0] else None  # only an exact reading can be impossible
+        status: int = self._advance(self._buffer, self._series, reading, interval, time)
+        if status <= _REJECTED:
+            self._inputs[:] = held
+        elif before is not None:
+            self._buffer.view(np.uint8)[:] = np.frombuffer(before, np.uint8)
+        return status
 
     def _vector(self, reading: Any) -> Floats:
-        count = len(self._blank)
-        if isinstance(reading, Mapping):
-            names = self._measures or tuple(reading)
-            if len(names) != count:
-                raise InputError(
-                    f"reading has {len(names)} of {count} columns; name them all with tracker(measures=[...])"
-                )
-            for name in reading.keys() - set(names):
-                raise unknown("measured column", name, names)
-            vector = self._vector([reading.get(name) for name in names])
-            self._measures = names
-            return vector
-        vector = self._blank if reading is None else as_numbers(reading, "reading").astype(float)
+        """A reading as an array. The kernel checks its values, which is quicker."""
+        scratch = self._scratch
+        if isinstance(reading, float) and len(scratch) == 1:
+            scratch[0] = reading
+        elif type(reading) in (list, tuple) and len(reading) == len(scratch):
+            try:
+                scratch[:] = reading
+            except (TypeError, ValueError):
+                return self._checked(reading)
+        elif isinstance(reading, Mapping):
+            return self._by_name(reading)
+        else:
+            return self._blank if reading is None else self._checked(reading)
+        return scratch
+
+    def _by_name(self, reading: Mapping[str, Any]) -> Floats:
+        names, count = self._measures or tuple(reading), len(self._blank)
+        if len(names) != count:
+            raise InputError(f"reading has {len(names)} of {count} columns; name them with tracker(measures=[...])")
+        for name in reading.keys() - names:
+            raise unknown("measured column", name, names)
+        self._measures = names
+        return self._vector([reading.get(name) for name in names])
+
+    def _checked(self, reading: Any) -> Floats:
+        vector, count = as_numbers(reading, "reading").astype(float), len(self._blank)
         if vector.shape != (count,) and (count, vector.ndim) != (1, 0):
             raise InputError(f"reading has shape {vector.shape}, but the model reads ({count},)")
         refuse_infinite(vector, "reading")
         return vector.reshape(count)
 
-    def _given(self, keywords: dict[str, Any], reading: Floats) -> tuple[Floats, Floats | None]:
+    def _given(self, keywords: dict[str, Any], reading: Floats) -> tuple[list[float], list[float] | None]:
         """The inputs to hold from now on, and the readings' variances if they come by keyword."""
-        needs, held = self._structure.needs, self._inputs
-        allowed = ["inputs"] * (needs.inputs > 0) + [sd for sd in needs.accuracy if isinstance(sd, str)]
-        for name in keywords.keys() - allowed:
-            raise unknown("keyword for this model called", name, allowed)
+        needs, held = self._structure.needs, self._inputs.tolist()
+        for name in keywords.keys() - self._keywords:
+            raise unknown("keyword for this model called", name, self._keywords)
         if keywords.get("inputs") is not None:
-            given = np.atleast_1d(as_numbers(keywords["inputs"], "inputs"))
-            if given.shape != held.shape:
-                raise InputError(f"inputs has shape {given.shape}, but the model's control takes {held.shape}")
-            refuse_infinite(given, "inputs")
-            held = np.where(np.isnan(given), held, given)
+            given = as_numbers(keywords["inputs"], "inputs")
+            if given.ndim > 1 or given.size != len(held):
+                raise InputError(f"inputs has shape {given.shape}, but the model's control takes ({len(held)},)")
+            pairs = zip(held, given.ravel().tolist(), strict=True)
+            held = [old if math.isnan(new) else number(new, "inputs") for old, new in pairs]
         if not needs.accuracy:
             return held, None
-        sds = [
-            sd if isinstance(sd, float) else 1.0 if math.isnan(value) else number(keywords.get(sd), sd, low=0)
-            for sd, value in zip(needs.accuracy, reading, strict=True)
+        values = (reading if len(reading) == needs.measures else self._checked(reading)).tolist()
+        return held, [
+            (sd if isinstance(sd, float) else 1.0 if math.isnan(value) else number(keywords.get(sd), sd, low=0)) ** 2
+            for sd, value in zip(needs.accuracy, values, strict=True)
         ]
-        return held, np.square(sds)
 
     @property
     def mean(self) -> Floats:
