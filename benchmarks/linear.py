@@ -139,8 +139,6 @@ CASES = [
     Case("Fit a local level, 10,000 steps", 10, 40, partial(fitting, 10_000)),
     Case("One live step 4x2", 1.5, 2, partial(live, False)),
     Case("The same, reading mean and covariance", 1.5, 2, partial(live, True)),
-]
-FURTHER_CASES = [
     Case("Filter 2x1", None, None, partial(filtering, 2, 1, 200_000, False)),
     Case("Filter 3x3", None, None, partial(filtering, 3, 3, 100_000, False)),
     Case("Filter 6x3 with gaps", None, None, partial(filtering, 6, 3, 50_000, True)),

@@ -1,25 +1,42 @@
-"""Print the table of ratios, and then that of growth. Arguments keep only the rows whose names hold one of them."""
+"""Print the table of ratios, and then that of growth.
 
+An argument that names an area keeps only that area. Any other keeps only the rows whose names hold it.
+"""
+
+import importlib.util
 import sys
 
-import command
 import growth
-import linear
 from timing import measure, readable
 
-
-def wanted(name):
-    return not sys.argv[1:] or any(word in name for word in sys.argv[1:])
+AREAS = "linear", "command", "nonlinear", "discrete", "beliefs", "fits", "fusion", "checks", "files", "field", "growth"
 
 
-print("| Work | Priorly | Fastest peer | Ratio | Must | Aim |\n|---|---|---|---|---|---|")
-for case in *linear.CASES, *command.CASES, *linear.FURTHER_CASES:
-    if wanted(case.name):
-        ours, peer, theirs = measure(case.prepare())
-        ratio = f"{theirs / ours:.{2 if theirs < ours else 1}f}x"
-        goals = (f"{goal:g}x" if goal else "" for goal in (case.must, case.aim))
-        print(
-            "|", " | ".join([case.name, readable(ours), f"{peer}, {readable(theirs)}", ratio, *goals]), "|", flush=True
-        )
-if wanted("growth"):
-    growth.print_table()
+def row(case):
+    races = case.prepare()
+    results = (
+        {f" ({label})": measure(race) for label, race in races.items()}
+        if isinstance(races, dict)
+        else {"": measure(races)}
+    )
+    label, (ours, peer, theirs) = min(results.items(), key=lambda item: item[1][2] / item[1][0])
+    ratio = f"{theirs / ours:.{2 if theirs < ours else 1}f}x"
+    goals = (f"{goal:g}x" if goal else "" for goal in (case.must, case.aim))
+    return " | ".join([case.name + label, readable(ours), f"{peer}, {readable(theirs)}", ratio, *goals])
+
+
+def main(arguments):
+    areas = [area for area in AREAS if area in arguments] or AREAS
+    words = [word for word in arguments if word not in AREAS]
+    print("| Work | Priorly | Fastest peer | Ratio | Must | Aim |\n|---|---|---|---|---|---|")
+    for area in areas:
+        if area != "growth" and importlib.util.find_spec(area):
+            for case in importlib.import_module(area).CASES:
+                if not words or any(word in case.name for word in words):
+                    print(f"| {row(case)} |", flush=True)
+    if "growth" in areas and not words:
+        growth.print_table()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

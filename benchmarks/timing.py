@@ -23,7 +23,7 @@ class Case:
     name: str
     must: float | None
     aim: float | None
-    prepare: Callable[[], Race]
+    prepare: Callable[[], Race | dict[str, Race]]  # of several, the one with the lowest ratio is reported
 
 
 def measure(race):
@@ -32,7 +32,7 @@ def measure(race):
     for name, peer in race.peers.items():
         for ours, theirs in zip(answer, peer(), strict=True):
             ours, theirs = np.atleast_1d(ours), np.atleast_1d(theirs)
-            error = np.abs(ours[-len(theirs) :] - theirs).max() / np.abs(theirs).max()
+            error = np.abs(ours[-len(theirs) :] - theirs).max() / (np.abs(theirs).max() or 1)
             if not error < race.tolerance:
                 raise SystemExit(f"{name} disagrees with Priorly by {error:.2g}")
     del answer, ours, theirs

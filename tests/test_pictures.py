@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from scipy import stats
 
 import priorly as pr
+from priorly.beliefs.foreign import as_belief
 
 PLANE = pr.constant_velocity(0.3, 1, axes=2)
 PATH = PLANE.simulate(30, rng=0).readings + 1e4 * (np.arange(30) == 20)[:, None]
@@ -50,6 +52,14 @@ RESULTS = {
     "normal": lambda: pr.Normal(1, 2),
     "point": lambda: pr.Normal(1, 0),
     "vector": lambda: pr.MultivariateNormal([0, 0, 0], np.eye(3), names=[NAME, "b", "c"]),
+    "count": lambda: pr.Poisson(3),
+    "table": lambda: pr.update(pr.Table({NAME: 1, "b": 2}), lambda x: pr.Bernoulli(len(x) / 99), [1]),
+    "joint table": lambda: pr.Table({(NAME, 0): 1, ("b", 1): 2}, names=[NAME, "b"]),
+    "posterior": lambda: pr.update(pr.Normal(0, 5), lambda x: pr.StudentT(1, x, 1), [-4, 4]),
+    "point masses": lambda: pr.transform(pr.Normal(0, 1), "max(x, 0)"),
+    "samples": lambda: pr.Samples(PATH),
+    "propagation": lambda: pr.propagate("a * b", a=pr.Normal(1, 1), b=pr.Gamma(2, 1)),
+    "SciPy's": lambda: as_belief(stats.cauchy(), ""),
     "fit": lambda: pr.fit(pr.local_level, {NAME: PATH[:20, 0]}),
     "simulation": lambda: PLANE.simulate(5, rng=0),
     "one row": lambda: PLANE.filter(PATH[:1]),

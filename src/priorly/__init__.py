@@ -8,10 +8,20 @@ Normal(mean=11, sd=1)
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from priorly.errors import ImpossibleEvidence, InputError, PriorlyError
+from priorly.errors import ImpossibleEvidence, InputError, PriorlyError, UntracedWarning
 
 if TYPE_CHECKING:
-    from priorly.beliefs.normal import MultivariateNormal, Normal
+    from priorly.beliefs.bayes import combine, log_evidence, update
+    from priorly.beliefs.belief import Belief
+    from priorly.beliefs.counts import Bernoulli, Binomial, Poisson
+    from priorly.beliefs.families import Beta, Exponential, Gamma, LogNormal, StudentT, Uniform, Weibull
+    from priorly.beliefs.joint import joint
+    from priorly.beliefs.multivariate import MultivariateNormal
+    from priorly.beliefs.normal import Normal
+    from priorly.beliefs.propagation import Propagation, propagate
+    from priorly.beliefs.samples import Samples
+    from priorly.beliefs.table import Table
+    from priorly.beliefs.transform import transform
     from priorly.filters.linear import LinearModel
     from priorly.filters.ready_made import constant_acceleration, constant_velocity, local_level
     from priorly.filters.track import Track
@@ -23,26 +33,70 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Belief",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Exponential",
     "Fit",
+    "Gamma",
     "ImpossibleEvidence",
     "InputError",
     "LinearModel",
+    "LogNormal",
     "MultivariateNormal",
     "Normal",
+    "Poisson",
     "PriorlyError",
+    "Propagation",
+    "Samples",
+    "StudentT",
+    "Table",
     "Track",
     "Tracker",
+    "Uniform",
+    "UntracedWarning",
+    "Weibull",
+    "combine",
     "constant_acceleration",
     "constant_velocity",
     "fit",
+    "joint",
     "local_level",
+    "log_evidence",
     "plot",
+    "propagate",
     "report",
+    "transform",
+    "update",
 ]
 
 # A name is imported when it is first used, so that `import priorly` waits for neither Numba nor Matplotlib.
 _HOMES = {
-    "beliefs.normal": ("MultivariateNormal", "Normal"),
+    "beliefs.bayes": ("combine", "log_evidence", "update"),
+    "beliefs.belief": ("Belief",),
+    "beliefs.counts": ("Bernoulli", "Binomial", "Poisson"),
+    "beliefs.families": ("Beta", "Exponential", "Gamma", "LogNormal", "StudentT", "Uniform", "Weibull"),
+    "beliefs.joint": ("joint",),
+    "beliefs.multivariate": ("MultivariateNormal",),
+    "beliefs.normal": ("Normal",),
+    "beliefs.propagation": ("Propagation", "propagate"),
+    "beliefs.samples": ("Samples",),
+    "beliefs.table": ("Table",),
+    "beliefs.transform": ("transform",),
+    "checks.iid": ("check_iid",),
+    "checks.independence": ("check_independence",),
+    "experiments.assign": ("assign",),
+    "experiments.confounding": ("check_confounding",),
+    "experiments.design": ("design",),
+    "experiments.effects": ("effects",),
+    "filters.discrete": ("DiscreteModel",),
+    "filters.state_space": ("StateSpaceModel",),
+    "filters.switching": ("SwitchingModel",),
+    "fitting.curve": ("fit_curve",),
+    "fusion.consensus": ("Consensus",),
+    "fusion.fuse": ("fuse",),
+    "workflows.rows": ("propagate_rows",),
     "filters.linear": ("LinearModel",),
     "filters.ready_made": ("constant_acceleration", "constant_velocity", "local_level"),
     "filters.track": ("Track",),

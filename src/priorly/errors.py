@@ -31,3 +31,7 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
     hint = f"did you mean {near[0]!r}?" if near else f"choose from {listed}" if names else "there are none"
     return InputError(f"there is no {kind} {name!r}; {hint}")
+
+
+class UntracedWarning(UserWarning):
+    """A function could not be traced, so it runs as plain Python, more slowly. The warning's line stopped the trace."""

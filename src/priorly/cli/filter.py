@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from priorly import tasks
-from priorly.cli.outputs import Outputs
+from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
 from priorly.cli.settings import load_model, model_file, parse_settings
 from priorly.errors import PriorlyError
 from priorly.reports.terminal import progress
@@ -26,7 +26,7 @@ _TIME_NAME = r"(?i)(^|[\W_])(t|ts|time|timestamp|datetime|date|when|year|epoch|s
 _TIME_TEXT = r"\s*(\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)"
 
 
-def filter_command(
+def command(
     file: Annotated[Path, Argument(help="The log: a CSV, TSV, xlsx or Parquet file.", readable=False)],
     measure: Annotated[list[str], Option(metavar="COL", help="A column of readings. Repeat it for each axis.")],
     time: Annotated[
@@ -58,14 +58,17 @@ def filter_command(
     gate: Annotated[
         float | None, Option(metavar="P", help="Skip readings outside this region of their prediction, such as 0.999.")
     ] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="For a StateSpaceModel: kalman, extended, unscented or particle.")
+    ] = None,
+    particles: Annotated[int | None, Option(metavar="N", help="How many the particle method uses.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="For the particle method.")] = None,
     sheet: Annotated[
         str | None, Option(metavar="NAME", help="The workbook's sheet, if several have the columns.")
     ] = None,
-    output: Annotated[
-        str | None, Option(metavar="FILE", help="Write the table: .csv, .parquet, .xlsx, or - for standard output.")
-    ] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with the pictures.")] = None,
-    json: Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")] = False,
+    output: OutputOption = None,
+    report: ReportOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Fit the noise in a log, and estimate its track with error bars."""
     outputs = Outputs(output, report, json, inputs=[file, *model_file(model)])
@@ -77,10 +80,11 @@ def filter_command(
         accuracies = [name for name in _as_list(fixed.get("noise_sd")) if isinstance(name, str)]
         table = read_sheet(file, [*measure, *(inputs or []), *accuracies], time, by, sheet)
         outputs.expect_rows(len(table.frame) + forecast)
-        from priorly.reports.as_json import tracking_json
         from priorly.workflows.tracking import run_tracking
 
         options = {"time": time, "measures": measure, "inputs": inputs or None, "by": by, "gate": gate}
+        chosen = {"method": method, "particles": particles, "rng": seed}
+        options |= {name: value for name, value in chosen.items() if value is not None}
         try:
             result = run_tracking(table.frame, load_model(model), fixed, smooth, forecast, **options)
         except PriorlyError as error:
@@ -89,7 +93,7 @@ def filter_command(
             raise type(error)(f"{file}, {table.place} {table.places[error.row]}: {error.cause}") from None
         result = replace(result, notes=() if time else _unnamed_time(table, [*measure, by or ""]))
         outputs.write_files(result, file.name)
-    outputs.print(result, tracking_json)
+    outputs.print(result)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and how a run ends."""
 
+import importlib.util
 import logging
 import os
 import sys
@@ -8,12 +9,15 @@ from typing import Annotated
 import typer
 
 from priorly import __version__
-from priorly.cli.filter import EXAMPLES, filter_command
 from priorly.errors import PriorlyError
 from priorly.reports.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("filter", epilog=EXAMPLES, no_args_is_help=True)(filter_command)
+for _name in "filter", "describe", "fit", "propagate", "fuse", "design", "assign", "effects":
+    if importlib.util.find_spec(f"priorly.cli.{_name}"):
+        _module = importlib.import_module(f"priorly.cli.{_name}")
+        _settings = {"ignore_unknown_options": _name == "propagate"}  # a formula may start with a minus sign
+        app.command(_name, epilog=_module.EXAMPLES, no_args_is_help=True, context_settings=_settings)(_module.command)
 
 
 def _show_version(asked: bool) -> None:

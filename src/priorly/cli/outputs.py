@@ -2,13 +2,20 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from priorly import tasks
 from priorly.errors import InputError
 from priorly.reports.terminal import show
+
+OutputOption = Annotated[
+    str | None, Option(metavar="FILE", help="Write the table: .csv, .parquet, .xlsx, or - for standard output.")
+]
+ReportOption = Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with the pictures.")]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
 
 class Outputs:
@@ -36,7 +43,7 @@ class Outputs:
 
             check_format(self._table, rows)
 
-    def write_files(self, result: Any, title: str) -> None:
+    def write_files(self, result: Any, title: str | None = None) -> None:
         if self._table:
             from priorly.frames.writing import write_table
 
@@ -48,8 +55,10 @@ class Outputs:
 
             report(result, self._page, title)
 
-    def print(self, result: Any, as_json: Callable[[Any], str]) -> None:
+    def print(self, result: Any) -> None:
         if self._json:
+            from priorly.reports.as_json import as_json
+
             print(as_json(result))
             return
         if self._piped:

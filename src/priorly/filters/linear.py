@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorly.beliefs.normal import moments
 from priorly.errors import InputError
 from priorly.filters.continuous import power_series
 from priorly.filters.model import GaussianModel
@@ -106,7 +105,7 @@ def _structure(
         raise InputError(f"the matrices that vary by step differ in their number of steps: {steps}")
     start, continuous = packed(initial, states), moves == "drift"
     moving = power_series(dynamics, process, control) if continuous else (dynamics, process, control)
-    names = distinct_names(names, states) or (None if initial is None else moments(initial, "initial")[2])
+    names = distinct_names(names, states) or getattr(initial, "names", None)
     name_states = partial(_own_names, names or tuple(f"x{i}" for i in range(states)))
     system = lay_out(moving, observation, noise_cov, exact, start)
     needs = Needs(measures, inputs)

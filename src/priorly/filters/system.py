@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorly.beliefs.normal import moments
+from priorly.beliefs.foreign import as_belief
+from priorly.beliefs.multivariate import moments
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats
 from priorly.kernels.catalogue import workspace_layout
@@ -94,7 +95,7 @@ def packed(initial: Any, states: int, name: str = "initial") -> Floats:
     if initial is None:
         start[0, states + 2 :] = np.eye(states)
         return start
-    mean, cov, _ = moments(initial, name)
+    mean, cov = moments(as_belief(initial, name), name)
     if len(mean) != states:
         raise InputError(f"{name} is a belief about {len(mean)} variables, but the model's state has {states}")
     flat = np.isinf(np.diagonal(cov))

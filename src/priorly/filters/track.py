@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.beliefs.normal import Gaussian, gaussian
+from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.checks.innovations import judge_column, judge_rejections
 from priorly.errors import InputError
 from priorly.filters import kalman

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from priorly.beliefs.normal import Gaussian, gaussian
+from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.errors import InputError, unknown
 from priorly.filters import saved
 from priorly.filters.kalman import failure

@@ -88,21 +88,31 @@ class _Translation(codegen.JITCodeLibrary):
 
 
 class _Kernel(codegen.JITCodeLibrary):
+    vectorise = False
+
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = llvm.Linkage.internal
         options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
+        options.loop_unrolling = False
+        options.loop_vectorization = options.loop_interleaving = self.vectorise
         builder = llvm.create_pass_builder(self._codegen._tm, options)
         builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _Compiler(compiler.Compiler):
+    vectorise = False
+
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
         library = _Kernel(target.codegen(), "priorly")
+        library.vectorise = self.vectorise
         library.enable_object_caching()
         super().__init__(typing, target, library, *rest)
+
+
+class _VectorisingCompiler(_Compiler):
+    vectorise = True
 
 
 class _Cache(caching.FunctionCache):
@@ -110,22 +120,25 @@ class _Cache(caching.FunctionCache):
         # Numba would first load its whole library of implementations, which cached kernels have no use for.
         found = self._load_overload(sig, target_context)
         if found is None:
-            log.info("Compiling for this machine and size of model. This takes a few seconds, once.")
+            log.info("Compiling for this machine. This takes a few seconds, once.")
             target_context.refresh()
         return found
 
 
-def compiled(function: Function, *argument_types: numba.types.Type) -> Function:
+def compiled(function: Function, *argument_types: numba.types.Type, vectorise: bool = False) -> Function:
     """Return `function` as machine code for exactly these types, from the disk cache if it is there.
 
-    The result takes its arguments on trust: Numba's check of their types costs more than a live step does.
+    The result takes its arguments on trust: Numba's check of their types costs more than a live step does. `vectorise`
+    is for a kernel with long plain loops.
     """
     # Numba names its cache files after the function, and watches the function's own file only. A name for each
     # signature and each version of this folder rules out stale code, and two processes racing for one index.
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
     digest = hashlib.sha256(_sources() + repr(argument_types).encode()).hexdigest()
     renamed.__qualname__ = f"{function.__name__}_{digest[:16]}"
-    dispatcher = numba.jit(renamed, nogil=True, pipeline_class=_Compiler, **_POLICY)
+    dispatcher = numba.jit(
+        renamed, nogil=True, pipeline_class=_VectorisingCompiler if vectorise else _Compiler, **_POLICY
+    )
     try:
         dispatcher._cache = _Cache(renamed)
     except RuntimeError:

@@ -12,9 +12,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from priorly.beliefs.foreign import as_belief
 from priorly.frames.saving import PathLike, replacing
 from priorly.reports.panels import Panel
 from priorly.reports.pictures import panels
+from priorly.summary import Summarised
 
 _WIDE, _NARROW = (8.6, 170), (3.9, 200)  # inches and dots per inch; a phone gets its own drawing, with legible text
 
@@ -27,6 +29,7 @@ def report(result: Any, path: PathLike, title: str | None = None) -> None:
 
 
 def render(result: Any, title: str | None = None) -> bytes:
+    result = result if isinstance(result, Summarised) else as_belief(result, "result")
     figures = [(panel.title, _image(panel, *_WIDE), _image(panel, *_NARROW)) for panel in panels(result)]
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)

@@ -1,22 +1,24 @@
 """`plot`: the picture of any belief or result."""
 
-from functools import partial
+import importlib
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from priorly.beliefs.normal import MultivariateNormal, Normal
-from priorly.errors import InputError
-from priorly.filters.model import Simulation
-from priorly.filters.track import Track
-from priorly.filters.tracker import Tracker
-from priorly.fitting.result import Fit
-from priorly.reports.belief_panels import normal_panels, vector_panels
-from priorly.reports.panels import COLOURS, Panel, legend
-from priorly.reports.thinning import thinned_line
-from priorly.reports.track_panels import track_panels
-from priorly.workflows.tracking import Tracking
+from priorly.reports.panels import Panel
+
+# The module whose `panels` draws the results of each package. A picture waits for the imports of its own result only.
+_DRAWN_BY = {
+    "priorly.filters": "track_panels",
+    "priorly.workflows.tracking": "track_panels",
+    "priorly.fitting": "fit_panels",
+    "priorly.workflows.ranking": "fit_panels",
+    "priorly.fusion": "fusion_panels",
+    "priorly.checks": "check_panels",
+    "priorly.workflows.describing": "check_panels",
+    "priorly.experiments": "experiment_panels",
+}
 
 
 def plot(result: Any, ax: Axes | None = None) -> Figure:
@@ -35,29 +37,6 @@ def plot(result: Any, ax: Axes | None = None) -> Figure:
 
 
 def panels(result: Any) -> list[Panel]:
-    match result:
-        case Track():
-            return track_panels(result)
-        case Tracking():
-            return track_panels(result.forecast or result.track)
-        case Fit():
-            return panels(result.explained())
-        case Tracker():
-            return panels(result.belief)
-        case Simulation():
-            return [
-                Panel(name.capitalize(), partial(_draw_columns, getattr(result, name), name))
-                for name in ("readings", "states")
-            ]
-        case Normal():
-            return normal_panels(result)
-        case MultivariateNormal():
-            return vector_panels(result)
-    raise InputError(f"result must be a belief or a result to draw, not a {type(result).__name__}")
-
-
-def _draw_columns(values: Any, name: str, ax: Axes) -> None:
-    for i, (column, colour) in enumerate(zip(values.T, COLOURS, strict=False)):
-        ax.plot(*thinned_line(column), color=colour, linewidth=1, label=f"{name}[:, {i}]")
-    ax.set(xlabel="step")
-    legend(ax)
+    home = type(result).__module__
+    drawer = next((module for package, module in _DRAWN_BY.items() if home.startswith(package)), "belief_panels")
+    return importlib.import_module(f"{__package__}.{drawer}").panels(result)

@@ -8,12 +8,16 @@ import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
-from priorly.beliefs.normal import gaussian
+from priorly.beliefs.multivariate import gaussian
+from priorly.errors import InputError
+from priorly.filters.model import Simulation
 from priorly.filters.track import Track
+from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats
-from priorly.reports.belief_panels import add_ellipse
+from priorly.reports.belief_panels import add_ellipse, belief_panels
 from priorly.reports.panels import COLOURS, FORECAST, READING, REJECTED, Panel, legend, literal
-from priorly.reports.thinning import bucket_starts, extremes, scattered
+from priorly.reports.thinning import bucket_starts, extremes, scattered, thinned_line
+from priorly.workflows.tracking import Tracking
 
 MOST_MEASURES, MOST_OTHER_STATES, ELLIPSES = 6, 4, 16
 REACH = 1.959963984540054  # standard deviations to each side of a 95% band
@@ -57,6 +61,29 @@ class _Stretch:
         sd = np.sqrt(np.abs(np.einsum("kij,i,j->k", cov, weights[used], weights[used])))
         mean = self.of(self.track.mean[..., used]) @ weights[used]
         return np.where(np.isfinite(sd), mean, np.nan), np.where(np.isfinite(sd), sd, np.nan)
+
+
+def panels(result: Any) -> list[Panel]:
+    match result:
+        case Tracking():
+            return track_panels(result.forecast or result.track)
+        case Tracker():
+            return belief_panels(result.belief)
+        case Simulation():
+            return [
+                Panel(name.capitalize(), partial(_draw_columns, getattr(result, name), name))
+                for name in ("readings", "states")
+            ]
+        case Track():
+            return track_panels(result)
+    raise InputError("a model has no picture of its own; draw its track, or its simulation")
+
+
+def _draw_columns(values: Floats, name: str, ax: Axes) -> None:
+    for i, (column, colour) in enumerate(zip(values.T, COLOURS, strict=False)):
+        ax.plot(*thinned_line(column), color=colour, linewidth=1, label=f"{name}[:, {i}]")
+    ax.set(xlabel="step")
+    legend(ax)
 
 
 def track_panels(shown: Track) -> list[Panel]:

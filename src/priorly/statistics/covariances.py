@@ -44,3 +44,9 @@ def independent_sources(cov: Floats) -> tuple[Floats, Floats]:
     corr, sd = correlations(cov)
     values, vectors = np.linalg.eigh(corr)
     return np.where(values > _NULL, values, 0.0), vectors.T * sd
+
+
+def square_root(cov: Floats) -> Floats:
+    """As many rows as `cov` has rank, such that it is rows.T @ rows."""
+    variances, sources = independent_sources(cov)
+    return (np.sqrt(variances)[:, None] * sources)[variances > 0]

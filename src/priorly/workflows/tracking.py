@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from priorly import tasks
@@ -44,6 +45,24 @@ class Tracking(Summarised):
             frames[1:] = [frame.with_columns(rejected=False) for frame in frames[1:]]
         return pl.concat(frames, how="vertical_relaxed")
 
+    def fields(self) -> dict[str, Any]:
+        track, fit = self.track, self.fit
+        return {
+            "model": type(self.model).__name__,
+            "method": track.method,
+            "kind": track.kind,
+            "names": track.names,
+            "rows": len(track.log),
+            "series": track.log.series_count,
+            "log_evidence": track.log_evidence,
+            "rejected_count": int(track.rejected.sum()),
+            **({"params": fit.params, "stderr": fit.stderr, "converged": fit.converged, "aic": fit.aic} if fit else {}),
+            **({"scores": self.scores} if self.scores else {}),
+            **_latest("latest", track),
+            **_latest("forecast", self.forecast),
+            "concerns": self.concerns,
+        }
+
     def summary(self) -> Summary:
         summary, facts = self.track.summary(), [("model", self.model.summary().title)]
         if len(self.scores) > 1:
@@ -60,6 +79,14 @@ class Tracking(Summarised):
             ahead = [f"{len(self.forecast):,} ahead", *(row[1] for row in self.forecast.summary().table[1:])]
             table = tuple((*row, cell) for row, cell in zip(table, ahead, strict=True))
         return replace(summary, facts=(*facts, *summary.facts), table=table, concerns=self.concerns)
+
+
+def _latest(name: str, track: Track | None) -> dict[str, Any]:
+    """The belief at the latest time, if there is just one series."""
+    if track is None or track.log.series_count > 1:
+        return {}
+    row = track.log.numbers(len(track.log) - 1)
+    return {name: {"mean": track.mean[row], "sd": np.sqrt(np.diagonal(track.cov[row]))}}
 
 
 def run_tracking(

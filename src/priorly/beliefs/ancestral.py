@@ -1,0 +1,98 @@
+"""Joint beliefs that are not finite: exact where they are linear and normal, and else drawn, parents first."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.counts import Count
+from priorly.beliefs.family import Family
+from priorly.beliefs.foreign import as_belief
+from priorly.beliefs.mixed import from_columns
+from priorly.beliefs.multivariate import gaussian
+from priorly.beliefs.normal import Normal
+from priorly.beliefs.sensor import Conditional
+from priorly.beliefs.table import Table
+from priorly.errors import InputError
+from priorly.frames.arrays import Floats
+from priorly.statistics.sobol import POINTS
+
+
+class Part(NamedTuple):
+    """One variable of a joint belief: a belief, or a function of its parents that returns one."""
+
+    name: str
+    parents: tuple[str, ...]
+    source: Any
+
+    def call(self, function: Any, values: Sequence[Any]) -> Any:
+        return function(**dict(zip(self.parents, values, strict=True)))
+
+    def at(self, values: Sequence[Any]) -> Belief:
+        if isinstance(self.source, Belief):
+            return self.source
+        return as_belief(self.call(self.source, values), f"what {self.name} returns")
+
+
+def joint_normal(parts: Sequence[Part], names: tuple[str, ...]) -> Belief | None:
+    """The multivariate normal, if every variable is normal with a mean linear in its parents and a constant sd."""
+    if not all(isinstance(part.at(()), Normal) for part in parts if not part.parents):
+        return None
+    places = {part.name: k for k, part in enumerate(parts)}
+    mean, root = np.zeros(len(parts)), np.zeros((len(parts), len(parts)))
+    for k, part in enumerate(parts):
+        parents = [places[parent] for parent in part.parents]
+        if parents:
+            probes = mean[parents, None] + root[:, parents].T @ np.random.default_rng(0).standard_normal(
+                (len(parts), 5)
+            )
+            trace = Conditional(part.source, part.call, probes, part.name).trace
+            if not (trace and isinstance(trace.result, Normal) and trace.degrees[0] <= 1 and trace.degrees[1] == 0):
+                return None
+            root[:, k] = root[:, parents] @ trace.slopes(mean[parents, None])[:, 0, 0]
+        belief = part.at(mean[parents].tolist())
+        mean[k], root[k, k] = belief.mean, belief.sd
+    order = [places[name] for name in names]
+    return gaussian(mean[order], root[:, order].T @ root[:, order], names)
+
+
+def joint_samples(parts: Sequence[Part], names: tuple[str, ...]) -> Belief:
+    rng, columns, discrete = np.random.default_rng(0), dict[str, Any](), list[str]()
+    for part in parts:
+        few = [parent for parent in part.parents if parent in discrete]
+        many = tuple(parent for parent in part.parents if parent not in discrete)
+        cases: dict[tuple[Any, ...], list[int]] = {} if few else {(): list(range(POINTS))}
+        for row, case in enumerate(zip(*(columns[parent] for parent in few), strict=True)):
+            cases.setdefault(case, []).append(row)
+        columns[part.name], examples = np.empty(POINTS, object), []
+        for case, rows in cases.items():  # the function is traced once for each case of its discrete parents
+            source = partial(part.source, **dict(zip(few, case, strict=True))) if few else part.source
+            points = np.array([columns[parent][rows] for parent in many], float).reshape(len(many), len(rows))
+            columns[part.name][rows], example = _drawn(Part(part.name, many, source), points, rng)
+            examples.append(example)
+        if all(isinstance(example, (Table, Count)) for example in examples):
+            discrete.append(part.name)
+    return from_columns({name: columns[name] for name in names}, discrete)
+
+
+def _drawn(part: Part, points: Floats, rng: np.random.Generator) -> tuple[Any, Belief]:
+    """A draw for each column of the parents' values, and an example of the beliefs that they came from."""
+    count = points.shape[1]
+    conditional = Conditional(part.source, part.call, points[:, :5], part.name) if part.parents else None
+    example = conditional.example if conditional else part.at(())
+    if example.dims:
+        raise InputError(
+            f"{part.name} must be a belief about one variable; give each of its {example.dims[0]} a name of its own"
+        )
+    if conditional is None:
+        return example._draw(count, rng), example
+    if conditional.trace and isinstance(example, (Family, Table)):
+        parameters = conditional.trace.values(points)
+        if isinstance(example, Table) and (parameters >= 0).all():
+            places = (rng.random(count) > parameters.cumsum(axis=0)[:-1]).sum(axis=0)
+            return np.fromiter(example, object)[places], example
+        if isinstance(example, Family) and (many := example.unchecked(*parameters)).valid().all():
+            return many._draw(count, rng), example
+    return [part.at(point)._draw(1, rng).tolist()[0] for point in points.T.tolist()], example

@@ -1,0 +1,324 @@
+"""The named continuous families, other than the normal."""
+
+import math
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy
+
+from priorly.beliefs.continuous import Continuous
+from priorly.beliefs.family import POSITIVE, REAL, Family, Rule, times_log
+from priorly.beliefs.normal import Normal
+from priorly.errors import InputError
+from priorly.formulas.tape import has_nodes
+from priorly.frames.arrays import Floats
+from priorly.statistics.charts import Chart
+from priorly.statistics.sobol import POINTS, normal_scores
+
+Generator = np.random.Generator
+
+
+class _SlowQuantile(Family, Continuous):
+    """A family whose quantile takes a search."""
+
+    def evenly(self) -> Floats:
+        # On its chart, the quantile is so smooth a function of the normal score that a few hundred will do.
+        scores, chart = np.linspace(-4.5, 4.5, 601), Chart.around(*self.support, self.landmarks)
+        places = chart.u(self.at_scores(scores))
+        return chart.x(np.interp(normal_scores(), scores, places))[0] if np.isfinite(places).all() else super().evenly()
+
+
+class StudentT(_SlowQuantile):
+    """Student's t: a bell with heavy tails. Its moments exist only below `df`."""
+
+    rules: ClassVar[dict[str, Rule]] = {"df": POSITIVE, "location": REAL, "scale": POSITIVE}
+    df: float
+    location: float
+    scale: float
+
+    def __init__(self, df: float, location: float, scale: float) -> None:
+        self._set(df, location, scale)
+
+    @cached_property
+    def mean(self) -> float:
+        return self.location if self.df > 1 else math.nan
+
+    @cached_property
+    def var(self) -> float:
+        return self.scale**2 * self.df / (self.df - 2) if self.df > 2 else math.inf
+
+    @cached_property
+    def mode(self) -> float:
+        return self.location
+
+    def _log_density(self, x: Any) -> Any:
+        score = (x - self.location) / (self.scale * np.sqrt(self.df))
+        constant = scipy.special.betaln(0.5, self.df / 2) + np.log(self.scale * np.sqrt(self.df))
+        return -(self.df + 1) / 2 * np.log1p(score * score) - constant
+
+    def _cdf(self, x: Floats) -> Floats:
+        return scipy.special.stdtr(self.df, (x - self.location) / self.scale)
+
+    def _sf(self, x: Floats) -> Floats:
+        return scipy.special.stdtr(self.df, (self.location - x) / self.scale)
+
+    def _score(self, q: Floats) -> Floats:
+        return np.copysign(np.where(q % 1 == 0, math.inf, scipy.special.stdtrit(self.df, q)), q - 0.5)
+
+    def _quantile(self, q: Floats) -> Floats:
+        return self.location + self.scale * self._score(q)
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return self.location - self.scale * self._score(tail)
+
+    def _draw(self, count: int, rng: Generator) -> Floats:
+        return self.location + self.scale * rng.standard_t(self.df, count)
+
+
+class Uniform(Family, Continuous):
+    """Every value from `low` to `high` alike."""
+
+    rules: ClassVar[dict[str, Rule]] = {"low": REAL, "high": REAL}
+    low: float
+    high: float
+
+    def __init__(self, low: float, high: float) -> None:
+        self._set(low, high)
+        if not has_nodes([low, high]) and not self.low < self.high:
+            raise InputError(f"low must be below high, but they are {self.low:g} and {self.high:g}")
+        vars(self)["support"] = self.low, self.high
+
+    def valid(self) -> Any:
+        return super().valid() & (self.low < self.high)
+
+    @cached_property
+    def mean(self) -> float:
+        return (self.low + self.high) / 2
+
+    @cached_property
+    def var(self) -> float:
+        return (self.high - self.low) ** 2 / 12
+
+    @cached_property
+    def mode(self) -> float:
+        return self.low
+
+    def _log_density(self, x: Any) -> Any:
+        return np.where((x >= self.low) & (x <= self.high), -np.log(self.high - self.low), -math.inf)
+
+    def _cdf(self, x: Floats) -> Floats:
+        return np.clip((x - self.low) / (self.high - self.low), 0, 1)
+
+    def _sf(self, x: Floats) -> Floats:
+        return np.clip((self.high - x) / (self.high - self.low), 0, 1)
+
+    def _quantile(self, q: Floats) -> Floats:
+        return np.minimum(self.low + q * (self.high - self.low), self.high)
+
+    def evenly(self) -> Floats:
+        return self._quantile((np.arange(POINTS) + 0.5) / POINTS)
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return self.high - tail * (self.high - self.low)
+
+    def _draw(self, count: int, rng: Generator) -> Floats:
+        return rng.uniform(self.low, self.high, count)
+
+
+class Beta(_SlowQuantile):
+    """A belief about a chance, as after `alpha` - 1 successes and `beta` - 1 failures."""
+
+    rules: ClassVar[dict[str, Rule]] = {"alpha": POSITIVE, "beta": POSITIVE}
+    support = (0.0, 1.0)
+    alpha: float
+    beta: float
+
+    def __init__(self, alpha: float, beta: float) -> None:
+        self._set(alpha, beta)
+
+    @cached_property
+    def mean(self) -> float:
+        return self.alpha / (self.alpha + self.beta)
+
+    @cached_property
+    def var(self) -> float:
+        return self.mean * self.beta / (self.alpha + self.beta) / (self.alpha + self.beta + 1)
+
+    @cached_property
+    def mode(self) -> float:
+        if min(self.alpha, self.beta) > 1:
+            return (self.alpha - 1) / (self.alpha + self.beta - 2)
+        return 0.0 if self.alpha <= self.beta else 1.0
+
+    def _log_density(self, x: Any) -> Any:
+        inside = times_log(self.alpha - 1, x) + times_log(self.beta - 1, -x, np.log1p)
+        return np.where((x >= 0) & (x <= 1), inside - scipy.special.betaln(self.alpha, self.beta), -math.inf)
+
+    def _cdf(self, x: Floats) -> Floats:
+        return scipy.special.betainc(self.alpha, self.beta, np.clip(x, 0, 1))
+
+    def _sf(self, x: Floats) -> Floats:
+        return scipy.special.betaincc(self.alpha, self.beta, np.clip(x, 0, 1))
+
+    def _quantile(self, q: Floats) -> Floats:
+        return scipy.special.betaincinv(self.alpha, self.beta, q)
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return scipy.special.betainccinv(self.alpha, self.beta, tail)
+
+    def _draw(self, count: int, rng: Generator) -> Floats:
+        return rng.beta(self.alpha, self.beta, count)
+
+
+class Gamma(_SlowQuantile):
+    """The wait for `shape` events that come at `rate`; and a belief about such a rate."""
+
+    rules: ClassVar[dict[str, Rule]] = {"shape": POSITIVE, "rate": POSITIVE}
+    support = (0.0, math.inf)
+    shape: float
+    rate: float
+
+    def __init__(self, shape: float, rate: float) -> None:
+        self._set(shape, rate)
+
+    @cached_property
+    def mean(self) -> float:
+        return self.shape / self.rate
+
+    @cached_property
+    def var(self) -> float:
+        return self.mean / self.rate
+
+    @cached_property
+    def mode(self) -> float:
+        return max(self.shape - 1, 0) / self.rate
+
+    def _log_density(self, x: Any) -> Any:
+        scaled = self.rate * x
+        inside = times_log(self.shape - 1, scaled) - scaled + (np.log(self.rate) - scipy.special.gammaln(self.shape))
+        return np.where((x >= 0) & (scaled < math.inf), inside, -math.inf)
+
+    def _cdf(self, x: Floats) -> Floats:
+        return scipy.special.gammainc(self.shape, self.rate * np.maximum(x, 0))
+
+    def _sf(self, x: Floats) -> Floats:
+        return scipy.special.gammaincc(self.shape, self.rate * np.maximum(x, 0))
+
+    def _quantile(self, q: Floats) -> Floats:
+        return scipy.special.gammaincinv(self.shape, q) / self.rate
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return scipy.special.gammainccinv(self.shape, tail) / self.rate
+
+    def _draw(self, count: int, rng: Generator) -> Floats:
+        return rng.standard_gamma(self.shape, count) / self.rate
+
+
+class Weibull(Family, Continuous):
+    """A lifetime whose risk of ending grows as the time to the power `shape` - 1."""
+
+    rules: ClassVar[dict[str, Rule]] = {"shape": POSITIVE, "scale": POSITIVE}
+    support = (0.0, math.inf)
+    shape: float
+    scale: float
+
+    def __init__(self, shape: float, scale: float) -> None:
+        self._set(shape, scale)
+
+    @cached_property
+    def mean(self) -> float:
+        return self.scale * float(scipy.special.gamma(1 + 1 / self.shape))
+
+    @cached_property
+    def var(self) -> float:
+        once, twice = scipy.special.gammaln([1 + 1 / self.shape, 1 + 2 / self.shape])
+        return self.mean * self.mean * math.expm1(min(twice - 2 * once, 700))
+
+    @cached_property
+    def mode(self) -> float:
+        return self.scale * max(1 - 1 / self.shape, 0) ** (1 / self.shape)
+
+    def _hazard(self, x: Any) -> Any:
+        return (np.maximum(x, 0) / self.scale) ** self.shape
+
+    def _log_density(self, x: Any) -> Any:
+        inside = times_log(self.shape - 1, x / self.scale) - self._hazard(x) + np.log(self.shape / self.scale)
+        return np.where((x >= 0) & (x < math.inf), inside, -math.inf)
+
+    def _cdf(self, x: Floats) -> Floats:
+        return -np.expm1(-self._hazard(x))
+
+    def _sf(self, x: Floats) -> Floats:
+        return np.exp(-self._hazard(x))
+
+    def _quantile(self, q: Floats) -> Floats:
+        return self.scale * (-np.log1p(-q)) ** (1 / self.shape)
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return self.scale * (-np.log(tail)) ** (1 / self.shape)
+
+    def _draw(self, count: int, rng: Generator) -> Floats:
+        return self.scale * rng.weibull(self.shape, count)
+
+
+class Exponential(Weibull):
+    """The wait for an event that comes at a steady `rate`."""
+
+    rules: ClassVar[dict[str, Rule]] = {"rate": POSITIVE}
+    shape = 1.0
+    rate: float
+
+    def __init__(self, rate: float) -> None:
+        self._set(rate)
+
+    @property
+    def scale(self) -> float:  # type: ignore[override]
+        return 1 / self.rate
+
+
+class LogNormal(Family, Continuous):
+    """A positive number whose natural logarithm is Normal(`log_mean`, `log_sd`)."""
+
+    rules: ClassVar[dict[str, Rule]] = {"log_mean": REAL, "log_sd": POSITIVE}
+    support = (0.0, math.inf)
+    log_mean: float
+    log_sd: float
+
+    def __init__(self, log_mean: float, log_sd: float) -> None:
+        self._set(log_mean, log_sd)
+
+    @cached_property
+    def _logarithm(self) -> Normal:
+        return Normal.unchecked(self.log_mean, self.log_sd)
+
+    @cached_property
+    def mean(self) -> float:
+        return float(np.exp(self.log_mean + self.log_sd**2 / 2))
+
+    @cached_property
+    def var(self) -> float:
+        return self.mean * self.mean * float(np.expm1(self.log_sd**2))
+
+    @cached_property
+    def mode(self) -> float:
+        return math.exp(self.log_mean - self.log_sd**2)
+
+    def _log_density(self, x: Any) -> Any:
+        logarithm = np.log(x)
+        return np.where(x > 0, self._logarithm._log_density(logarithm) - logarithm, -math.inf)
+
+    def _cdf(self, x: Floats) -> Floats:
+        return self._logarithm._cdf(np.log(np.maximum(x, 0)))
+
+    def _sf(self, x: Floats) -> Floats:
+        return self._logarithm._sf(np.log(np.maximum(x, 0)))
+
+    def _quantile(self, q: Floats) -> Floats:
+        return np.exp(self._logarithm._quantile(q))
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return np.exp(self._logarithm._upper_quantile(tail))
+
+    def _draw(self, count: int, rng: Generator) -> Floats:
+        return rng.lognormal(self.log_mean, self.log_sd, count)

@@ -1,0 +1,83 @@
+"""What the named families share: checked parameters, which may also be nodes of a tape or whole arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from priorly import tasks
+from priorly.beliefs.belief import Belief, Curve
+from priorly.errors import InputError
+from priorly.formulas.tape import Node
+from priorly.frames.arrays import Floats, number
+from priorly.summary import Summary
+
+_BLOCK = 1 << 16  # points at a time, whose temporaries stay in the cache
+
+
+class Rule(NamedTuple):
+    """What a parameter must be, in words and as a test that takes arrays too."""
+
+    words: str
+    holds: Callable[[Any], Any]
+
+
+REAL = Rule("finite", lambda value: abs(value) < math.inf)
+POSITIVE = Rule("above 0", lambda value: (value > 0) & (value < math.inf))
+NOT_NEGATIVE = Rule("0 or more", lambda value: (value >= 0) & (value < math.inf))
+CHANCE = Rule("from 0 to 1", lambda value: (value >= 0) & (value <= 1))
+COUNT = Rule("a whole number of 0 or more", lambda value: (value >= 0) & (value % 1 == 0))
+
+
+def times_log(factor: Any, x: Any, log: Any = np.log) -> Any:
+    """factor * log(x), which is 0 where the factor is, even at x = 0."""
+    if isinstance(factor, float):
+        return factor * log(x) if factor else 0.0
+    return np.where(factor == 0, 0.0, factor * log(x))
+
+
+class Family(Belief):
+    """A belief with a name and a few parameters. Its log density is written so that they may be arrays."""
+
+    rules: ClassVar[dict[str, Rule]]
+
+    def _set(self, *values: Any) -> None:
+        for (name, rule), value in zip(self.rules.items(), values, strict=True):
+            if not isinstance(value, Node) and not rule.holds(value := number(value, name)):
+                raise InputError(f"{name} must be {rule.words}, not {value:g}")
+            vars(self)[name] = value
+
+    @classmethod
+    def unchecked(cls, *values: Any) -> Self:
+        belief = object.__new__(cls)
+        vars(belief).update(zip(cls.rules, values, strict=True))
+        return belief
+
+    def parameters(self) -> list[Any]:
+        return [vars(self)[name] for name in self.rules]
+
+    def valid(self) -> Any:
+        """Where parameters that are arrays make a belief."""
+        return np.logical_and.reduce([rule.holds(vars(self)[name]) for name, rule in self.rules.items()])
+
+    def log_densities(self, parameters: Floats, readings: Any) -> Floats:
+        """As (beliefs, readings), for a belief like this at each column of `parameters`. NaN where those make none."""
+        many = self.unchecked(*parameters[:, :, None])
+        return np.where(many.valid(), many._log_density(self._outcomes(readings, "readings")), math.nan)
+
+    def _over(self, function: Curve, values: Floats) -> Floats:
+        if values.size <= _BLOCK:
+            return function(values)
+        blocks = np.array_split(values.ravel(), values.size // _BLOCK + 1)
+        return np.concatenate(list(tasks.in_parallel(function, blocks))).reshape(values.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.parameters() == other.parameters()
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self.parameters()))
+
+    def summary(self) -> Summary:
+        values = ", ".join(f"{name}={value:.6g}" for name, value in zip(self.rules, self.parameters(), strict=True))
+        return Summary(f"{type(self).__name__}({values})", concerns=self.concerns)

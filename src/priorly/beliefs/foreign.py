@@ -1,0 +1,120 @@
+"""SciPy's distributions as beliefs."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.continuous import Continuous
+from priorly.beliefs.counts import Binomial, Count, Poisson
+from priorly.beliefs.families import Beta, Exponential, Gamma, Uniform
+from priorly.beliefs.multivariate import MultivariateNormal
+from priorly.beliefs.normal import Normal
+from priorly.beliefs.table import Table
+from priorly.errors import InputError
+from priorly.frames.arrays import Floats
+from priorly.summary import Summary
+
+
+def as_belief(value: Any, name: str) -> Belief:
+    """A belief as it is, or a SciPy distribution as one: of Priorly's own family where Bayes' rule can use that."""
+    if isinstance(value, Belief):
+        return value
+    if type(value).__name__ == "multivariate_normal_frozen":
+        return MultivariateNormal(value.mean, value.cov)
+    if hasattr(value, "xk") or hasattr(getattr(value, "dist", None), "xk"):
+        outcomes = getattr(value, "dist", value).xk
+        outcomes = outcomes + (value.support()[0] - outcomes[0])
+        return Table(dict(zip(outcomes.tolist(), value.pmf(outcomes), strict=True)))
+    modern = hasattr(value, "iccdf")
+    if not (modern or hasattr(value, "isf")) or isinstance(value, type) or bool(getattr(value, "numargs", None)):
+        raise InputError(f"{name} must be a belief, such as Normal(0, 1), not {_shown(value)}")
+    low, high = value.support()
+    if np.ndim(low) or np.ndim(value.median()) or math.isnan(low):
+        raise InputError(f"{name} must be one SciPy distribution, with valid numbers for its parameters")
+    kind = getattr(getattr(value, "dist", value), "name", type(value).__name__).lower()
+    if (own := _own_family(kind, value, low, high)) is not None:
+        return own
+    discrete = any("Discrete" in base.__name__ for base in type(value).__mro__) if modern else hasattr(value, "pmf")
+    return (_ForeignCount if discrete else _ForeignContinuous)(value, kind)
+
+
+def _shown(value: Any) -> str:
+    return repr(value) if isinstance(value, (int, float, str)) or value is None else f"a {type(value).__name__}"
+
+
+def _own_family(kind: str, value: Any, low: float, high: float) -> Belief | None:
+    if kind in ("norm", "normal", "standardnormal"):
+        return Normal(value.mean(), value.std() if hasattr(value, "std") else value.standard_deviation())
+    if kind == "uniform":
+        return Uniform(low, high)
+    if low != 0:
+        return None
+    if kind in ("binom", "binomial", "bernoulli"):
+        return Binomial(int(high), value.mean() / max(high, 1))
+    if kind in ("poisson", "expon"):
+        return Poisson(value.mean()) if kind == "poisson" else Exponential(1 / value.mean())
+    if kind == "gamma" or (kind == "beta" and high == 1):
+        shapes = [*value.args, *(value.kwds[name] for name in "ab" if name in value.kwds)]
+        return Gamma(shapes[0], shapes[0] / value.mean()) if kind == "gamma" else Beta(*shapes[:2])
+    return None
+
+
+class _Foreign(Belief):
+    """SciPy has two interfaces, which differ in the names of their methods."""
+
+    _source: Any
+    _kind: str
+
+    def __init__(self, source: Any, kind: str) -> None:
+        vars(self).update(_source=source, _kind=kind, support=tuple(map(float, source.support())))
+
+    def _ask(self, classic: str, modern: str, *args: Any) -> Any:
+        return np.asarray(getattr(self._source, modern if hasattr(self._source, "iccdf") else classic)(*args), float)
+
+    def _quantile(self, q: Floats) -> Floats:
+        return np.maximum(self._ask("ppf", "icdf", q), self._source.support()[0])
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return self._ask("isf", "iccdf", tail)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Any:
+        source = self._source
+        return source.sample(count, rng=rng) if hasattr(source, "iccdf") else source.rvs(size=count, random_state=rng)
+
+    def summary(self) -> Summary:
+        return Summary(f"SciPy's {self._kind}", concerns=self.concerns)
+
+
+class _ForeignContinuous(_Foreign, Continuous):
+    def _log_density(self, x: Floats) -> Floats:
+        return np.fmax(self._source.logpdf(x), -math.inf)  # some give NaN at infinity
+
+    def _cdf(self, x: Floats) -> Floats:
+        return np.asarray(self._source.cdf(x))
+
+    def _sf(self, x: Floats) -> Floats:
+        return self._ask("sf", "ccdf", x)
+
+
+class _ForeignCount(_Foreign, Count):
+    def _log_mass(self, k: Floats) -> Floats:
+        return np.asarray(self._source.logpmf(k))
+
+    def _tail(self, k: Floats, upper: bool) -> Floats:
+        return self._ask("sf", "ccdf", k) if upper else np.asarray(self._source.cdf(k))
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self._source.mean())
+
+    @cached_property
+    def var(self) -> float:
+        return float(self._ask("var", "variance"))
+
+    @cached_property
+    def mode(self) -> float:
+        outcomes = self.window()
+        return float(outcomes[self._log_mass(outcomes).argmax()])

@@ -1,0 +1,128 @@
+"""The belief about a function of one continuous variable: computed from the branches of the function, not sampled."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief, Curve
+from priorly.beliefs.branches import Branches
+from priorly.beliefs.continuous import UNDEFINED, Continuous, highest
+from priorly.beliefs.pushing import undefined_part
+from priorly.formulas.function import Differentiable
+from priorly.frames.arrays import Floats
+from priorly.statistics.searching import boundary
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Functions of one number, each applied to the result of the one before."""
+
+    links: tuple[Differentiable, ...]
+
+    def __call__(self, x: Floats) -> Floats:
+        for link in self.links:
+            x = link(x[None])[0]
+        return x
+
+    def slope(self, x: Floats, steps: Floats) -> Floats:
+        """`steps` are for any link that has to be differenced."""
+        slope = np.ones(len(x))
+        for link in self.links:
+            slope = slope * link.slopes(x[None], np.abs(slope * steps)[None])[0, 0]
+            x = link(x[None])[0]
+        return slope
+
+
+class Transformed(Belief):
+    """The belief about g(X). Where g is flat it has a point mass, and there `pdf` gives that mass."""
+
+    base: Continuous
+    g: Chain
+    _branches: Branches
+
+    def __init__(self, base: Continuous, g: Chain) -> None:
+        branches, concerns = Branches(g, base), list(base.concerns)
+        if (lost := 1 - branches.mass) > UNDEFINED * len(branches.lows):
+            outside = branches.grid[np.isnan(branches.values)]
+            concerns.append(undefined_part(lost, f", as at {np.median(outside):.4g}" if len(outside) else ""))
+        if branches.unresolved > 1e-7:
+            concerns.append(
+                f"The function turns too often to follow, so probabilities may be off by {branches.unresolved:.1g}."
+            )
+        vars(self).update(base=base, g=g, _branches=branches, concerns=tuple(concerns))
+
+    @property
+    def point_masses(self) -> Floats:
+        """The values that have a probability of their own."""
+        return self._branches.flats
+
+    @cached_property
+    def support(self) -> tuple[float, float]:
+        """From the least to the greatest value that has been seen."""
+        return float(np.nanmin(self._branches.values)), float(np.nanmax(self._branches.values))
+
+    def _average(self, g: Curve) -> float:
+        value, undefined = self.base.average_where_defined(lambda x: g(self.g(x)))
+        return value if undefined <= UNDEFINED + 1.001 * (1 - self._branches.mass) else math.nan
+
+    def _between(self, above: Floats, below: Floats) -> Floats:
+        above, below = np.broadcast_arrays(above, below)
+        return self._branches.between(above.ravel(), below.ravel()).reshape(above.shape)
+
+    def _log_density(self, x: Floats) -> Floats:
+        """The density at each root over the size of the slope there, summed over the branches."""
+        levels, branches = x.ravel(), self._branches
+        found = branches.crossings(levels, reaching=False)
+        gap = np.abs(self.g(found.after) - self.g(found.before))
+        smooth = (gap <= found.rise / 100) | (gap <= 1e-12 * np.abs(levels[found.level]))  # or else g jumps past it
+        room = np.minimum(found.before - branches.lows[found.branch], branches.highs[found.branch] - found.before)
+        slopes = self.g.slope(found.before, np.minimum(found.step, room / 100))
+        terms = self.base._log_density(found.before) - np.log(np.abs(slopes)) - math.log(branches.mass)
+        logs = np.full(len(levels), -math.inf)
+        np.logaddexp.at(logs, found.level, np.where(smooth & ~np.isnan(terms) & np.isfinite(gap), terms, -math.inf))
+        if (flat := np.isin(levels, branches.flats)).any():
+            logs[flat] = np.log(branches.between(levels[flat], levels[flat], closed=True))
+        return logs.reshape(x.shape)
+
+    def _quantile(self, q: Floats) -> Floats:
+        return self._level(q, upper=False)
+
+    def _upper_quantile(self, tail: Floats) -> Floats:
+        return self._level(tail, upper=True)
+
+    def _level(self, tail: Floats, upper: bool) -> Floats:
+        """The least level with this much probability at or below it, or if `upper` no more than this above it."""
+        tails, (least, greatest) = tail.ravel(), self.support
+        if (rising := self._branches.rising) is not None:
+            x = self.base._upper_quantile(tails) if upper == rising else self.base._quantile(tails)
+            levels = self.g(x)
+            return np.where(np.isnan(levels), np.where((tails > 0.5) == upper, least, greatest), levels).reshape(
+                tail.shape
+            )
+
+        def reached(levels: Floats) -> Any:
+            if upper:
+                return self._between(levels, np.array(math.inf)) <= tails * (1 + 1e-12)
+            return self._cdf(levels) >= tails * (1 - 1e-12)
+
+        ends = np.full(len(tails), np.nextafter(least, -math.inf)), np.full(len(tails), greatest)
+        return boundary(reached, *ends, work=16)[1].reshape(tail.shape)
+
+    def probes(self) -> Floats:
+        return self.g(self.base.probes()[0])[None]
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Floats:
+        values = self.g(self.base._draw(count, rng))
+        while (undefined := np.isnan(values)).any():
+            values[undefined] = self.g(self.base._draw(int(undefined.sum()), rng))
+        return values
+
+    @cached_property
+    def mode(self) -> float:
+        if len(self.point_masses):
+            return float(self.point_masses[self.pdf(self.point_masses).argmax()])
+        levels = self.g(self.base.at_scores(np.linspace(-8, 8, 401)))
+        return highest(self, np.unique(levels[np.isfinite(levels)]))

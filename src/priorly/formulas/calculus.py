@@ -1,0 +1,105 @@
+"""What a tape shows of a function: its exact derivatives, and whether it is linear or a power."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from priorly.formulas.tape import Node, Untraceable, where
+from priorly.kernels.opcodes import Op
+
+_ERF = 2 / math.sqrt(math.pi)
+
+# For each operand, the partial derivative as a function of the result and the operands.
+_PARTIALS: dict[Op, tuple[Callable[..., Any], ...]] = {
+    Op.MULTIPLY: (lambda y, a, b: b, lambda y, a, b: a),
+    Op.DIVIDE: (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    Op.ADD: (lambda y, a, b: 1.0, lambda y, a, b: 1.0),
+    Op.SUBTRACT: (lambda y, a, b: 1.0, lambda y, a, b: -1.0),
+    Op.NEGATIVE: (lambda y, a: -1.0,),
+    Op.POWER: (lambda y, a, b: where(b == 0, 0.0, b * a ** (b - 1)), lambda y, a, b: where(y == 0, 0.0, y * np.log(a))),
+    Op.SQRT: (lambda y, a: 0.5 / y,),
+    Op.ABSOLUTE: (lambda y, a: np.sign(a),),
+    Op.REMAINDER: (lambda y, a, b: 1.0, lambda y, a, b: -(a // b)),
+    Op.EXP: (lambda y, a: y,),
+    Op.EXPM1: (lambda y, a: np.exp(a),),
+    Op.LOG: (lambda y, a: 1 / a,),
+    Op.LOG1P: (lambda y, a: 1 / (1 + a),),
+    Op.SIN: (lambda y, a: np.cos(a),),
+    Op.COS: (lambda y, a: -np.sin(a),),
+    Op.TAN: (lambda y, a: 1 + y * y,),
+    Op.ARCSIN: (lambda y, a: 1 / np.sqrt((1 - a) * (1 + a)),),
+    Op.ARCCOS: (lambda y, a: -1 / np.sqrt((1 - a) * (1 + a)),),
+    Op.ARCTAN2: (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
+    Op.HYPOT: (lambda y, a, b: a / y, lambda y, a, b: b / y),
+    Op.SINH: (lambda y, a: np.cosh(a),),
+    Op.COSH: (lambda y, a: np.sinh(a),),
+    Op.TANH: (lambda y, a: 1 / np.cosh(a) ** 2,),
+    Op.ARCSINH: (lambda y, a: 1 / np.hypot(a, 1.0),),
+    Op.ARCCOSH: (lambda y, a: 1 / np.sqrt((a - 1) * (a + 1)),),
+    Op.ARCTANH: (lambda y, a: 1 / ((1 - a) * (1 + a)),),
+    Op.ERF: (lambda y, a: _ERF * np.exp(-a * a),),
+    Op.ERFC: (lambda y, a: -_ERF * np.exp(-a * a),),
+    Op.GAMMALN: (lambda y, a: y.tape.record(Op.PSI, a),),
+}
+_STEPS = {Op.SIGN, Op.FLOOR, Op.RINT, Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
+
+
+def ancestry(outputs: Sequence[Node]) -> list[Node]:
+    """The nodes that `outputs` depend on, themselves included, each after its operands."""
+    needed = {node.index for node in outputs}
+    for node in reversed(outputs[0].tape.nodes[: max(needed) + 1]):
+        if node.index in needed:
+            needed.update(operand.index for operand in node.operands)
+    return [outputs[0].tape.nodes[index] for index in sorted(needed)]
+
+
+def derivatives(outputs: Sequence[Node], by: Node) -> list[Node]:
+    """The derivative of each output by one input, written on the same tape."""
+    slopes: dict[int, Any] = {by.index: 1.0}  # a node that is absent does not change with the input
+    for node in ancestry(outputs):
+        if node.op not in _STEPS and any(operand.index in slopes for operand in node.operands):
+            slopes[node.index] = _chain(node, [slopes.get(operand.index) for operand in node.operands])
+    return [by.tape.node(slopes.get(node.index, 0.0)) for node in outputs]
+
+
+def _chain(node: Node, slopes: list[Any]) -> Any:
+    if node.op in (Op.WHERE, Op.MINIMUM, Op.MAXIMUM):  # select, so that a NaN on the branch not taken stays there
+        first = node.operands[0] if node.op == Op.WHERE else node == node.operands[0]
+        return where(first, *(0.0 if slope is None else slope for slope in slopes[-2:]))
+    if node.op not in _PARTIALS:
+        raise Untraceable(f"{node.op.name.lower()} has no derivative on a tape")
+    pairs = zip(_PARTIALS[node.op], slopes, strict=True)
+    first, *rest = (partial(node, *node.operands) * slope for partial, slope in pairs if slope is not None)
+    return sum(rest, first)
+
+
+def degrees(outputs: Sequence[Node]) -> list[float]:
+    """For each output: 0 if it is constant, 1 if it is linear in the inputs (plus a constant), and otherwise more."""
+    found: dict[int, float] = {}
+    for node in ancestry(outputs):
+        each = [found[operand.index] for operand in node.operands]
+        if node.op == Op.MULTIPLY:
+            found[node.index] = sum(each)
+        elif node.op in (Op.ADD, Op.SUBTRACT, Op.NEGATIVE) or (node.op == Op.DIVIDE and each[1] == 0):
+            found[node.index] = max(each)
+        else:
+            found[node.index] = 1 if node.op == Op.INPUT else math.inf if any(each) else 0
+    return [found[node.index] for node in outputs]
+
+
+def exponent(output: Node) -> float:
+    """The p for which a function of one positive input is a constant times input ** p, or NaN if there is none."""
+    found: dict[int, float] = {}
+    for node in ancestry([output]):
+        each = [found[operand.index] for operand in node.operands]
+        if node.op == Op.INPUT or not any(each):
+            found[node.index] = float(node.op == Op.INPUT)
+        elif node.op in (Op.MULTIPLY, Op.DIVIDE):
+            found[node.index] = each[0] + (each[1] if node.op == Op.MULTIPLY else -each[1])
+        elif node.op == Op.SQRT or (node.op == Op.POWER and node.operands[1].op == Op.CONSTANT):
+            found[node.index] = each[0] * (0.5 if node.op == Op.SQRT else node.operands[1].value)
+        else:
+            found[node.index] = each[0] if node.op in (Op.ADD, Op.SUBTRACT) and each[0] == each[1] else math.nan
+    return found[output.index]

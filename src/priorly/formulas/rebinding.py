@@ -1,0 +1,102 @@
+"""Copies of a user's function that see other values under its global and enclosing names. The original is untouched."""
+
+import builtins
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from priorly.formulas.tape import apply, clip, has_nodes, where
+
+_MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2"}
+_MATH_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+
+
+def frozen_copy(function: Any) -> Any:
+    """`function` as it is now, whatever its names are later bound to, as a loop's variable is."""
+    return _rebound(function, lambda value: value, {})
+
+
+def traceable_copy(function: Any) -> Any:
+    """`function` with `math`, `min`, `max` and NumPy's arrays of floats replaced by ones that take nodes."""
+    return _rebound(function, _stand_in, {})
+
+
+def _rebound(function: Any, change: Callable[[Any], Any], done: dict[int, Any]) -> Any:
+    if type(function) is partial:
+        return partial(_rebound(function.func, change, done), *function.args, **function.keywords)
+    if not isinstance(function, FunctionType):
+        return function
+    if id(function) in done:
+        return done[id(function)]
+    names: dict[str, Any] = dict(function.__globals__)
+    cells = tuple(CellType() for _ in function.__closure__ or ())
+    copy = done[id(function)] = FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+
+    def changed(value: Any) -> Any:
+        helper = isinstance(value, FunctionType) and value.__module__ == function.__module__
+        return _rebound(value, change, done) if helper else change(value)
+
+    for name in _names_used(function.__code__):
+        if name in names or hasattr(builtins, name):
+            names[name] = changed(names.get(name, getattr(builtins, name, None)))
+    for cell, original in zip(cells, function.__closure__ or (), strict=True):
+        if original != CellType():
+            cell.cell_contents = changed(original.cell_contents)
+    return copy
+
+
+def _names_used(code: Any) -> set[str]:
+    return set(code.co_names).union(*(_names_used(inner) for inner in code.co_consts if hasattr(inner, "co_names")))
+
+
+class _Module:
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _stand_in(getattr(self._module, name))
+
+
+def _stand_in(value: Any) -> Any:
+    if value is math or value is np:
+        return _Module(value)
+    if any(value is maker for maker in (np.zeros, np.ones, np.empty, np.eye, np.identity, np.full)):
+        return lambda *args, **options: value(*args, **options).astype(object)
+    if isinstance(value, np.ufunc) and value.signature is None:
+        return _on_nodes(value, partial(apply, value))
+    if getattr(value, "__self__", None) is math:
+        return _on_nodes(value, partial(_math_function, value.__name__))
+    return next((_on_nodes(value, twin) for original, twin in _TWINS if value is original), value)
+
+
+def _on_nodes(original: Any, twin: Any) -> Any:
+    return lambda *args, **options: (twin if has_nodes(args) else original)(*args, **options)
+
+
+def _math_function(name: str, *args: Any) -> Any:
+    import scipy.special
+
+    if name == "log" and len(args) == 2:
+        return np.log(args[0]) / np.log(args[1])
+    name = _MATH_NAMES.get(name, name)
+    ufunc = getattr(np, name, None) or getattr(scipy.special, name)
+    return reduce(ufunc, args) if name == "hypot" else ufunc(*args)
+
+
+def _object_array(values: Any, dtype: Any = None) -> Any:
+    return np.array(values, object)
+
+
+_TWINS = (
+    (min, lambda *args: reduce(np.minimum, args if len(args) > 1 else args[0])),
+    (max, lambda *args: reduce(np.maximum, args if len(args) > 1 else args[0])),
+    (np.where, partial(apply, where)),
+    (np.clip, clip),
+    (np.array, _object_array),
+    (np.asarray, _object_array),
+)

@@ -1,0 +1,131 @@
+"""Tracing, derivatives and formulas."""
+
+import math
+from fractions import Fraction
+from math import cos
+
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import priorly as pr
+from priorly.formulas.function import Function
+from priorly.formulas.parsing import Formula
+from priorly.formulas.tracing import with_number, with_vector
+
+POINTS = np.array([[0.13, 0.47, 0.81]])
+UNARY = "negative sqrt cbrt square absolute sign floor ceil rint exp exp2 expm1 log log2 log10 log1p sin cos tan"
+UNARY += " arcsin arccos arctan sinh cosh tanh arcsinh arctanh radians reciprocal"
+BINARY = "add subtract multiply divide power remainder floor_divide minimum maximum arctan2 hypot logaddexp greater"
+CASES = {name: getattr(np, name) for name in UNARY.split()}
+CASES |= {name: getattr(special, name) for name in ("erf", "erfc", "gammaln", "ndtr", "expit", "logit")}
+CASES |= {name: lambda x, name=name: getattr(np, name)(3 * x, 1 - x * x) for name in BINARY.split()}
+CASES |= {"arccosh": lambda x: np.arccosh(1 + x), "clip": lambda x: np.clip(x, 0.2, 0.7)}
+CASES |= {
+    "where": lambda x: np.where((x > 0.2) & ~(x >= 0.6), np.sqrt(x - 0.2), x),
+    "negative gammaln": lambda x: special.gammaln(-x),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_operation_and_its_derivative_match_numpy(name):
+    f = CASES[name]
+    function = Function(f, with_number, POINTS, "f")
+    with np.errstate(invalid="ignore"):
+        expected, slope = 1.0 * f(POINTS), (1.0 * f(POINTS + 1e-6) - f(POINTS - 1e-6)) / 2e-6
+    assert_allclose(function.trace.values(POINTS), expected, rtol=1e-13)
+    assert_allclose(function.trace.slopes(POINTS)[0], slope, rtol=1e-7, atol=1e-8)
+
+
+def test_arithmetic_is_never_rearranged():
+    points = 1e9 + POINTS
+    assert_array_equal(Function(lambda x: (x - 1e9) * 0.1, with_number, points, "f")(points), (points - 1e9) * 0.1)
+    assert Function(lambda x: np.exp(0.5 * (x + 2000)), with_number, POINTS - 2000, "f")(POINTS - 2000).max() < 2
+
+
+def helper(angle):
+    return math.atan2(math.sin(angle), cos(angle))
+
+
+def test_ordinary_habits_are_traced_without_touching_the_function():
+    def move(state):
+        result = np.zeros(3)
+        result[0] = helper(state[0]) + np.linalg.norm(state)
+        result[1:] += np.maximum(np.sin(np.array([state[1], 1.0], dtype=float)), 0.2) * max(state[0], 0.4)
+        return np.eye(3)[::-1] @ result
+
+    points = np.vstack([POINTS, POINTS**2])
+    function = Function(move, with_vector, points, "f")
+    assert function.trace and helper.__globals__["math"] is math
+    assert_allclose(function(points + 0.05).T, [move(point) for point in points.T + 0.05])
+    exact = mpmath.diff(lambda x: x + mpmath.hypot(x, 0.13**2), 0.13)
+    assert function.slopes(points, points)[0, 2, 0] == pytest.approx(float(exact), rel=1e-13)
+
+
+def test_an_untraceable_function_works_and_its_line_is_named():
+    def folded(x):
+        y = 2 * x
+        return y if y > 0 else -y
+
+    with pytest.warns(pr.UntracedWarning) as caught:
+        assert pr.Normal(0, 1).expect(folded) == pytest.approx(2 * math.sqrt(2 / math.pi))
+    assert (caught[0].filename, caught[0].lineno) == (__file__, folded.__code__.co_firstlineno + 2)
+
+
+def test_a_trace_that_takes_another_path_than_the_function_is_not_used():
+    with pytest.warns(pr.UntracedWarning, match="own answers"):
+        assert pr.Uniform(0, 1).expect(lambda x: x * x if isinstance(x, float) else x) == pytest.approx(1 / 3)
+
+
+@pytest.mark.filterwarnings("ignore::priorly.UntracedWarning")
+def test_a_result_does_not_follow_a_loops_variable():
+    results = []
+    for gain in 1, 2:
+        results.append(pr.transform(pr.Uniform(0, 1), lambda x: gain * float(x)))  # noqa: B023
+    assert [result.mean for result in results] == pytest.approx([0.5, 1])
+
+
+def test_the_users_own_error_comes_through():
+    with pytest.raises(KeyError):
+        pr.Normal(0, 1).expect(lambda x: {}[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("2^3^2", 512),
+        ("-x^2", -9),
+        ("2^-x", Fraction(1, 8)),
+        ("8/x/2", Fraction(4, 3)),
+        ("x - 1 - 1", 1),
+        ("9^9^9", math.inf),
+        ("1/(x - 3)", math.inf),
+        ("max(x, 4) * .5e1", 20),
+    ],
+)
+def test_formulas_read_as_in_mathematics(text, value):
+    assert Formula(text)(x=3) == value
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "2x",
+        "x.real",
+        "x[0]",
+        "open(x)",
+        "'x'",
+        "x if x else 1",
+        "sin(x, x)",
+        "(x",
+        "-" * 500 + "x",
+        "x+" * 60_000 + "x",
+    ],
+    ids=lambda text: text[:15],
+)
+def test_anything_but_arithmetic_is_refused(text):
+    with pytest.raises(pr.InputError):
+        Formula(text)
