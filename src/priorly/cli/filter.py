@@ -2,15 +2,13 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from priorly import tasks
+from priorly.cli.inputs import FileArgument, Spelling, Wanted, read, reads_files
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
 from priorly.cli.settings import load_model, model_file, parse_settings
-from priorly.errors import PriorlyError
 from priorly.reports.terminal import progress
 
 if TYPE_CHECKING:
@@ -23,11 +21,11 @@ Examples:
   priorly filter flow.csv --measure flow --model local_level --set noise_sd=0.5 --forecast 10 --json
 """
 _TIME_NAME = r"(?i)(^|[\W_])(t|ts|time|timestamp|datetime|date|when|year|epoch|seconds|elapsed)($|[\W_])|_at$"
-_TIME_TEXT = r"\s*(\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)"
 
 
+@reads_files
 def command(
-    file: Annotated[Path, Argument(help="The log: a CSV, TSV, xlsx or Parquet file.", readable=False)],
+    file: FileArgument,
     measure: Annotated[list[str], Option(metavar="COL", help="A column of readings. Repeat it for each axis.")],
     time: Annotated[
         str | None, Option(metavar="COL", help="Numbers or dates. Without it, each row is one step.")
@@ -63,9 +61,8 @@ def command(
     ] = None,
     particles: Annotated[int | None, Option(metavar="N", help="How many the particle method uses.")] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, help="For the particle method.")] = None,
-    sheet: Annotated[
-        str | None, Option(metavar="NAME", help="The workbook's sheet, if several have the columns.")
-    ] = None,
+    *,
+    spelling: Spelling,
     output: OutputOption = None,
     report: ReportOption = None,
     json: JsonOption = False,
@@ -74,23 +71,16 @@ def command(
     outputs = Outputs(output, report, json, inputs=[file, *model_file(model)])
     fixed = parse_settings(settings or [])
     with progress():
-        tasks.start("Reading")
-        from priorly.frames.reading import read_sheet
-
         accuracies = [name for name in _as_list(fixed.get("noise_sd")) if isinstance(name, str)]
-        table = read_sheet(file, [*measure, *(inputs or []), *accuracies], time, by, sheet)
+        table = read(file, Wanted(time, [*measure, *(inputs or []), *accuracies], ids=[by] if by else []), spelling)
         outputs.expect_rows(len(table.frame) + forecast)
         from priorly.workflows.tracking import run_tracking
 
         options = {"time": time, "measures": measure, "inputs": inputs or None, "by": by, "gate": gate}
         chosen = {"method": method, "particles": particles, "rng": seed}
         options |= {name: value for name, value in chosen.items() if value is not None}
-        try:
+        with table.naming_rows():
             result = run_tracking(table.frame, load_model(model), fixed, smooth, forecast, **options)
-        except PriorlyError as error:
-            if error.row is None:
-                raise
-            raise type(error)(f"{file}, {table.place} {table.places[error.row]}: {error.cause}") from None
         result = replace(result, notes=() if time else _unnamed_time(table, [*measure, by or ""]))
         outputs.write_files(result, file.name)
     outputs.print(result)
@@ -101,10 +91,10 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _unnamed_time(table: "Sheet", used: list[str]) -> tuple[str, ...]:
-    for column in table.frame:
-        timelike = (
-            column.dtype.is_temporal() or re.search(_TIME_NAME, column.name) or re.match(_TIME_TEXT, str(column[0]))
-        )
-        if timelike and column.name.casefold() not in map(str.casefold, used):
-            return (f"Each row was taken as one step, but {column.name!r} looks like time. To use it, add --time.",)
+    from priorly.frames.dates import DATE_LIKE
+
+    for name, column in zip(table.grid.names, table.grid.cells, strict=True):
+        timelike = column.dtype.is_temporal() or re.search(_TIME_NAME, name) or re.match(DATE_LIKE, str(column[0]))
+        if timelike and name and name.casefold() not in map(str.casefold, used):
+            return (f"Each row was taken as one step, but {name!r} looks like time. To use it, add --time.",)
     return ()

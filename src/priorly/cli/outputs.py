@@ -36,6 +36,11 @@ class Outputs:
             raise InputError(f"cannot write {page}: a report's name must end in .html")
         self.expect_rows(0)
 
+    @property
+    def typed(self) -> bool:
+        """Whether the table goes to a format that tells numbers and dates from text."""
+        return self._table is not None and self._table.suffix.lower() in (".xlsx", ".parquet")
+
     def expect_rows(self, rows: int) -> None:
         """Raise if the table's format cannot hold this many."""
         if self._table:

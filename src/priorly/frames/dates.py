@@ -19,10 +19,11 @@ _STAMP = (
     r"(?:(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d)(?:[.,](?<fraction>\d{1,9}))?)?"
     r" ?(?<half>[AP]M)? ?(?<zone>Z|UTC|GMT|(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
 )
+DATE_LIKE = r"^\s*(\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)"
 _ISO_FORMS = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
 
 
-def parse_times(column: pl.Series, name: str) -> pl.Series:
+def parse_times(column: pl.Series, name: str, form: str | None = None) -> pl.Series:
     """A column as numbers, dates, or durations since midnight where it has times of day alone."""
     if column.dtype in (pl.Datetime, pl.Duration, pl.Date):
         return column if column.dtype != pl.Date else column.cast(pl.Datetime)
@@ -31,6 +32,8 @@ def parse_times(column: pl.Series, name: str) -> pl.Series:
     text = column.cast(pl.String).str.strip_chars().replace("", None)
     if text.has_nulls():
         raise InputError(f"{name} is blank; every row needs a time", text.is_null().arg_true()[0])
+    if form:
+        return _complete(text.str.to_datetime(form, strict=False), text, name)
     if text.head(1).cast(pl.Float64, strict=False)[0] is not None:
         whole = text.cast(pl.Int64, strict=False)
         return _complete(text.cast(pl.Float64, strict=False), text, name) if whole.has_nulls() else whole

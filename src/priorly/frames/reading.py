@@ -1,171 +1,125 @@
 """A CSV, TSV, xlsx or Parquet file as a frame of the columns that a command asked for."""
 
-import csv
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from priorly.errors import InputError, unknown
-from priorly.frames.cells import GUARDED, as_plain_numbers, is_units, unguarded
-from priorly.frames.tables import match_name, plain_name
+from priorly.errors import InputError, PriorlyError
+from priorly.frames.asking import Spelling, Wanted
+from priorly.frames.cells import is_units
+from priorly.frames.columns import ColumnReader
+from priorly.frames.delimited import read_delimited
+from priorly.frames.grids import Grid
+from priorly.frames.tables import match_name
 
-_SEPARATORS = ",;\t|"
-_HEAD_ROWS, _HEAD_BYTES = 100, 1 << 20  # the header is looked for this far down
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A file's table. Columns of a text file or a workbook are still text, since only their user knows their kind."""
+    """A file's table, less any title above it, row of units and blank rows."""
 
-    frame: pl.DataFrame
-    place: str  # what the file calls a row
+    frame: pl.DataFrame  # the columns asked for, in the file's order and under the file's names
+    path: Path
+    grid: Grid
     places: pl.Series  # the number by which the file knows each row
+    reader: ColumnReader
+
+    def name(self, name: str) -> str:
+        """A column's name as the file spells it."""
+        return match_name(name, self.grid.names)
+
+    def whole(self, typed: bool) -> pl.DataFrame:
+        """Every column, to be written back unharmed: as text, or with `typed` as the numbers and dates it has."""
+        return pl.DataFrame([self.reader.unharmed(column, typed) for column in _every_column(self.grid)])
+
+    @contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        """Within this block, an error about a row of the frame names the file and the file's own line."""
+        try:
+            yield
+        except PriorlyError as error:
+            if error.row is None:
+                raise
+            raise type(error)(f"{self.path}, {self.grid.place} {self.places[error.row]}: {error.cause}") from None
 
 
-def read_sheet(path: Path, numbers: Sequence[str], time: str | None, by: str | None, sheet: str | None) -> Sheet:
-    """The table with the columns `numbers`, `time` and `by`, less any title above it and any row of units."""
-    suffix, keys = path.suffix.lower(), [name for name in (time, by) if name]
-    wanted, numeric = [*numbers, *keys], [*numbers, time] if time else numbers
-    if sheet is not None and suffix != ".xlsx":
+def read_sheet(path: Path, wanted: Wanted, spelling: Spelling) -> Sheet:
+    grid = _read_grid(path, wanted, spelling)
+    for name in wanted.names:
+        match_name(name, grid.names)
+    places = pl.int_range(grid.first, grid.first + len(grid.cells), dtype=pl.UInt32, eager=True)
+    if path.suffix.lower() != ".parquet":
+        grid, places = _without_padding(grid, places, wanted)
+    if grid.cells.is_empty():
+        raise InputError(f"{path} has no rows")
+    sheet = Sheet(pl.DataFrame(), path, grid, places, ColumnReader(spelling, grid.separator))
+    with sheet.naming_rows():
+        return replace(sheet, frame=pl.DataFrame([read() for read in _readings(sheet, wanted)]))
+
+
+def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
+    suffix = path.suffix.lower()
+    if spelling.sheet is not None and suffix not in _WORKBOOKS:
         raise InputError(f"--sheet is for a workbook, and {path} is not one")
     try:
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
         if suffix == ".parquet":
-            frame = pl.read_parquet(path.resolve(), glob=False)
-            found = Sheet(frame, "row", pl.int_range(1, len(frame) + 1, eager=True))
-        elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-            found = _table(*_read_workbook(path, wanted, numeric, sheet), "row", wanted, numeric, time, None)
-        else:
-            grid, header, separator = _read_text(path, head, wanted)
-            found = _table(grid, header, "line", wanted, numeric, time, separator)
+            with path.open("rb") as file:
+                cells = pl.read_parquet(file)
+            return Grid(cells.columns, cells, first=1)
+        if suffix in _WORKBOOKS:
+            from priorly.frames.workbooks import read_workbook
+
+            return read_workbook(path, wanted.names, spelling.sheet)
+        return read_delimited(path, wanted.names, spelling.encoding)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except pl.exceptions.PolarsError as error:
         raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
-    if found.frame.is_empty():
-        raise InputError(f"{path} has no rows")
-    return found
 
 
-def _header_score(row: Sequence[str | None], wanted: Sequence[str]) -> tuple[int, int]:
-    """How many of the wanted names a row has, and then how many cells."""
-    cells = [plain_name(unguarded(cell)) for cell in row if cell]
-    return sum(plain_name(name) in cells for name in wanted), len(cells)
+def _without_padding(grid: Grid, places: pl.Series, wanted: Wanted) -> tuple[Grid, pl.Series]:
+    """Drop blank rows and a row of units."""
+    cells = grid.cells
+    blank = cells.select(pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")).to_series()
+    # Without a time each row is a step, so a blank one is a missing reading if the file has only readings.
+    if wanted.time is None and sum(map(bool, grid.names)) <= len(wanted.numbers):
+        blank = blank.cum_min(reverse=True) | blank.cum_min()
+    if blank.any():
+        cells, places = cells.filter(~blank), places.filter(~blank)
+    if is_units(cells.head(20).rows(), timed=wanted.time is not None):
+        cells, places = cells[1:], places[1:]
+    return replace(grid, cells=cells), places
 
 
-def _best_header(rows: Sequence[Sequence[str | None]], wanted: Sequence[str]) -> int:
-    return max(range(len(rows)), key=lambda k: _header_score(rows[k], wanted))
+def _readings(sheet: Sheet, wanted: Wanted) -> list[Callable[[], pl.Series]]:
+    reader, grid = sheet.reader, sheet.grid
+    kinds = [
+        (wanted.either, reader.either),
+        (wanted.labels, reader.labels),
+        (wanted.ids, reader.ids),
+        (wanted.numbers, reader.numbers),
+        ([wanted.time] if wanted.time else [], reader.times),
+    ]
+    ways = {sheet.name(name): way for names, way in kinds for name in names}
+    if wanted.others:
+        return [partial(ways.get(column.name, reader.found), column) for column in _every_column(grid)]
+    named = zip(grid.names, grid.cells, strict=True)
+    return [partial(ways[name], column.alias(name)) for name, column in named if name in ways]
 
 
-def _read_text(path: Path, head: bytes, wanted: Sequence[str]) -> tuple[pl.DataFrame, int, str]:
-    """The cells from the header on, the number of lines above it, and the separator."""
-    lines = io.StringIO(head.decode("utf-8-sig", "replace"), newline="").readlines(_HEAD_BYTES)[:_HEAD_ROWS]
-    if b"\0" in head[:100]:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8")
-    if not "".join(lines).strip():
-        raise InputError(f"{path} has no rows")
-    candidates = [(k, mark, _cells(line, mark)) for k, line in enumerate(lines) for mark in _SEPARATORS]
-    header, separator, names = candidates[_best_header([cells for *_, cells in candidates], wanted)]
-    try:
-        grid = pl.read_csv(
-            path.resolve(),
-            has_header=False,
-            separator=separator,
-            skip_lines=header,
-            schema={f"column_{i}": pl.String for i in range(len(names))},
-            eol_char="\r" if lines[header].endswith("\r") else "\n",
-            glob=False,
-        )
-    except pl.exceptions.PolarsError as error:
-        raise _malformed(path, header, separator, len(names), error) from error
-    return grid, header, separator
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-
-
-def _malformed(path: Path, header: int, separator: str, columns: int, error: Exception) -> InputError:
-    """Polars does not say which line it stopped at, so look for it."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        for number, line in enumerate(file, 1):
-            if number > header and "\ufffd" in line:
-                return InputError(f"{path}, line {number}, is not UTF-8 text; save the file as CSV UTF-8")
-            if number > header and (count := len(_cells(line, separator))) > columns:
-                return InputError(f"{path}, line {number}, has {count} cells, but the header has {columns}")
-            if number > header and line.count('"') % 2:
-                return InputError(f"{path}, line {number}, opens a quote that it does not close")
-    return InputError(f"cannot read {path}: {str(error).splitlines()[0]}")
-
-
-def _read_workbook(
-    path: Path, wanted: Sequence[str], numeric: Sequence[str], sheet: str | None
-) -> tuple[pl.DataFrame, int]:
-    """The cells as text from the header on, and the number of rows above it."""
-    import fastexcel
-
-    try:
-        book = fastexcel.read_excel(path)
-        if sheet is not None and sheet not in book.sheet_names:
-            raise unknown("sheet", sheet, book.sheet_names)
-
-        def load(name: str, kind: str, rows: int | None = None) -> pl.DataFrame:
-            loaded = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes=kind)  # type: ignore[call-overload]
-            return pl.DataFrame(loaded.to_polars())
-
-        heads = {
-            name: load(name, "string", _HEAD_ROWS).rows() or [()] for name in ([sheet] if sheet else book.sheet_names)
-        }
-        scores = {name: _header_score(rows[_best_header(rows, wanted)], wanted) for name, rows in heads.items()}
-        if len(whole := [name for name in scores if scores[name][0] == len(wanted)]) > 1:
-            raise InputError(f"{path} has these columns on the sheets {whole}; choose one with --sheet")
-        name = max(scores, key=scores.__getitem__)
-        header = _best_header(heads[name], wanted)
-        text, exact = load(name, "string")[header:], load(name, "float")[header:]
-    except fastexcel.FastExcelError as error:
-        raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
-    if text.is_empty():
-        raise InputError(f"{path} has no rows")
-    # As text, a workbook's numbers are rounded to nine decimals.
-    for cells, values in zip(text, exact, strict=True):
-        if plain_name(cells[0]) in map(plain_name, numeric):
-            spelt = values.cast(pl.String).str.strip_suffix(".0")
-            text = text.with_columns(cells.zip_with(cells.cast(float, strict=False).is_null() | spelt.is_null(), spelt))
-    return text, header
-
-
-def _table(
-    grid: pl.DataFrame,
-    header: int,
-    place: str,
-    wanted: Sequence[str],
-    numeric: Sequence[str],
-    time: str | None,
-    separator: str | None,
-) -> Sheet:
-    names = [unguarded((name or "").strip().strip('"')) for name in grid.row(0)]
-    for name in wanted:
+def _every_column(grid: Grid) -> list[pl.Series]:
+    """The columns that have a name or any cell. One without a name is called by its place."""
+    named = [
+        column.alias(name or f"column {k}")
+        for k, (name, column) in enumerate(zip(grid.names, grid.cells, strict=True), 1)
+        if name or column.null_count() < len(column)
+    ]
+    names = [column.name for column in named]
+    for name in names:
         match_name(name, names)
-    body = grid.with_row_index("place", header + 1)[1:]
-    blank = body.select(pl.all_horizontal(pl.exclude("place").str.strip_chars().fill_null("") == "")).to_series()
-    # Without a time each row is a step, so a blank one is a missing reading if the file has no other columns.
-    if time is None and sum(map(bool, names)) <= len(wanted):
-        empty = body.select(pl.all_horizontal(pl.exclude("place").is_null())).to_series()
-        blank = empty.cum_min(reverse=True) | empty.cum_min()
-    body = body.filter(~blank) if blank.any() else body
-    if len(body) > 1 and is_units(body.row(0)[1:], timed=time is not None):
-        body = body[1:]
-    columns = {}
-    for name, cells in zip(names, body.drop("place"), strict=True):
-        if name and name not in columns:
-            columns[name] = cells
-    for name in {match_name(name, names) for name in numeric}:
-        columns[name] = as_plain_numbers(columns[name], name, separator)
-    for name in {match_name(name, names) for name in wanted} - {match_name(name, names) for name in numeric}:
-        cells = columns[name].str.strip_chars().replace("", None)
-        columns[name] = cells.str.replace(GUARDED, "$1") if separator else cells
-    return Sheet(pl.DataFrame(columns), place, body["place"])
+    return named

@@ -116,20 +116,22 @@ def column_numbers(column: Any, name: str) -> NDArray[Any]:
     if kind.is_temporal():
         raise InputError(f"{name} holds dates or times, where numbers are needed")
     if kind == nw.String:
-        return _parse_numbers(as_polars(column), name)
+        return parse_numbers(as_polars(column), name).to_numpy()
     if kind.is_numeric() or kind == nw.Boolean:
         column = column if kind == nw.Float64 else column.cast(nw.Float64)
     return as_numbers(column.to_numpy(), name)
 
 
-def _parse_numbers(text: "pl.Series", name: str) -> NDArray[Any]:
+def parse_numbers(text: "pl.Series", name: str) -> "pl.Series":
+    if (parsed := text.cast(float, strict=False)).null_count() == text.null_count():
+        return parsed.fill_nan(None)
     text = text.str.strip_chars()
     parsed = text.cast(float, strict=False)
     unread = parsed.is_null() & text.is_not_null() & ~text.str.to_lowercase().is_in(MISSING)
     if unread.any():
         row = unread.arg_true()[0]
         raise not_a_number(text[row], name, row)
-    return parsed.to_numpy()
+    return parsed.fill_nan(None)
 
 
 def as_polars(column: Any) -> "pl.Series":

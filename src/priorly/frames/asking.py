@@ -1,0 +1,30 @@
+"""What is asked of a file: which columns, as what, and how the user says that it is spelt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What settles a file that could be read in two ways. None leaves the choice to the file."""
+
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Columns by the way that they are read. A column named twice is read in the first of its ways."""
+
+    time: str | None = None  # numbers, dates or times of day; no blanks
+    numbers: Sequence[str] = ()  # floats; a word among them is refused
+    ids: Sequence[str] = ()  # text as it is, so that 007 and NA are names
+    labels: Sequence[str] = ()  # text, in which NA and its kin are missing
+    either: Sequence[str] = ()  # numbers if all its cells are, or else labels
+    others: bool = False  # every other column too, as the numbers, dates or labels that its cells show
+
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, [self.time]), *self.numbers, *self.ids, *self.labels, *self.either]
