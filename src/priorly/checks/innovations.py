@@ -5,19 +5,17 @@ A fault is reported only if it is both beyond chance and large enough to matter 
 
 import math
 from collections.abc import Iterator
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from priorly.frames.arrays import Floats, Indices
-from priorly.statistics.serial import autocorrelations
-from priorly.statistics.tails import chi2_quantile, chi2_tail
+from priorly.statistics.serial import plain_memory
+from priorly.statistics.tails import chi2_quantile, chi2_tail, normal_size
 
 FALSE_ALARMS = 2e-4  # for each kind of fault, over all of a track's columns
 SPREAD_FACTOR = 1.15
 CORRELATION = 0.1
-LAGS = 5
 
 
 def judge_column(
@@ -33,8 +31,8 @@ def judge_column(
     if _wraps(innovations, readings):
         yield f"{name} jumps by about 2π, as an angle does when it wraps. Unwrap it first, with numpy.unwrap."
     sizes = np.abs(innovations)
-    usual = max(1.0, float(np.median(sizes[:: count // 5000 + 1])) / _beyond(0.5))
-    wild = sizes > usual * max(5.0, _beyond(chance / count))
+    usual = max(1.0, float(np.median(sizes[:: count // 5000 + 1])) / normal_size(0.5))
+    wild = sizes > usual * max(5.0, normal_size(chance / count))
     if gate is None and 0 < wild.sum() <= max(1, count / 20):
         yield (
             f"{wild.sum():,} of {count:,} readings of {name} lie far from their prediction, by up to "
@@ -44,7 +42,7 @@ def judge_column(
         innovations, series = innovations[~wild], None if series is None else series[~wild]
     if len(innovations):
         expected = 1.0 if gate is None else _variance_within(gate, columns)
-        memory = _memory(innovations, series, chance)
+        memory = plain_memory(innovations, series, chance, CORRELATION)
         # Errors that persist make the innovations small, although they make the error bars too narrow.
         yield from _judge_spread(name, innovations, chance, expected, excuse_small=memory is not None and memory[1] > 0)
         if memory:
@@ -71,11 +69,6 @@ def judge_rejections(rejected: NDArray[np.bool_], gate: float) -> Iterator[str]:
             )
 
 
-def _beyond(chance: float) -> float:
-    """The size that a standard normal exceeds with this chance."""
-    return -NormalDist().inv_cdf(chance / 2)
-
-
 def _poisson_tail(count: int, rate: float) -> float:
     """A close upper bound on P(X >= count), for a count well above the rate."""
     return math.exp(count * math.log(rate) - rate - math.lgamma(count + 1)) / (1 - rate / (count + 1))
@@ -97,20 +90,12 @@ def _judge_spread(name: str, innovations: Floats, chance: float, expected: float
     ratio = math.sqrt(float(innovations @ innovations) / count / expected)
     # The cube root of a mean square is very nearly normal (Wilson and Hilferty).
     score = (ratio ** (2 / 3) - 1 + 2 / (9 * count)) / math.sqrt(2 / (9 * count))
-    if abs(score) > _beyond(chance) and (ratio > SPREAD_FACTOR or (ratio < 1 / SPREAD_FACTOR and not excuse_small)):
+    if abs(score) > normal_size(chance) and (ratio > SPREAD_FACTOR or (ratio < 1 / SPREAD_FACTOR and not excuse_small)):
         bars, change = ("narrow", "raise") if ratio > 1 else ("wide", "lower")
         yield (
             f"The innovations of {name} are {ratio:.3g} times as large as the model expects, so the error bars are too "
             f"{bars}. Fit the noise, or {change} the sensor's or the process's."
         )
-
-
-def _memory(innovations: Floats, series: Indices | None, chance: float) -> tuple[int, float] | None:
-    """The first lag at which the innovations are plainly correlated, and that correlation."""
-    for lag, (correlation, pairs) in enumerate(autocorrelations(innovations, series, LAGS), 1):
-        if abs(correlation) > max(CORRELATION, _beyond(chance / LAGS) / math.sqrt(pairs)):
-            return lag, correlation
-    return None
 
 
 def _describe_memory(name: str, lag: int, correlation: float) -> str:

@@ -1,7 +1,13 @@
-"""Tail areas and quantiles of the chi-squared distribution."""
+"""Tail areas and quantiles of the normal and chi-squared distributions."""
 
 import math
 from functools import cache
+from statistics import NormalDist
+
+
+def normal_size(chance: float) -> float:
+    """The size that a standard normal exceeds with this chance."""
+    return -NormalDist().inv_cdf(chance / 2)
 
 
 @cache

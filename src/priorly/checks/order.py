@@ -1,0 +1,44 @@
+"""A quick look at whether readings or residuals are plainly not independent, for verbs that assume that they are."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.statistics.serial import plain_memory
+
+FALSE_ALARMS = 2e-4
+CORRELATION = 0.15  # a smaller one changes an error bar by less than a sixth
+FEWEST = 18  # no shorter series can be correlated beyond chance
+STRETCHES, STRETCH = 16, 256  # a long series is judged by this many stretches of this length
+
+
+def judge_order(values: NDArray[Any], name: str) -> tuple[str, ...]:
+    """A concern if neighbouring values are plainly related, else none. `name` is plural, such as "the residuals".
+
+    `values` has one axis, and NaN for blanks. Sorted values pass: they are not in the order of their taking.
+
+    >>> judge_order(np.sin(np.arange(100) / 5), "the readings")[0][:58]
+    'The readings are not independent: their autocorrelation is'
+    """
+    if len(values) > STRETCHES * STRETCH:
+        starts = np.arange(STRETCHES) * (len(values) - STRETCH) // (STRETCHES - 1)
+        values = np.concatenate([values[start : start + STRETCH] for start in starts])
+    values = values[np.isfinite(values)].astype(float, copy=False)
+    if (count := len(values)) < FEWEST:
+        return ()
+    # With a tenth drawn in at each end, neither a wild value nor two rare ones side by side can decide the matter.
+    ordered = np.sort(values)
+    low, high = ordered[count // 10], ordered[-1 - count // 10]
+    if low == high:
+        return ()
+    tamed = (np.minimum(np.maximum(values, low), high) - low) / (high - low)
+    memory = plain_memory(tamed - tamed.sum() / count, None, FALSE_ALARMS, CORRELATION)
+    if memory is None or (values == ordered).all() or (values == ordered[::-1]).all():
+        return ()
+    lag, correlation = memory
+    return (
+        f"{name[0].upper()}{name[1:]} are not independent: their autocorrelation is {correlation:.2f} at lag {lag}, so "
+        f"the error bars {'are probably too narrow' if correlation > 0 else 'cannot be trusted'}. Look for drift, a "
+        "cycle or a pattern that the model misses, with check_iid or priorly describe.",
+    )
