@@ -43,7 +43,7 @@ def model_file(model: str | None) -> list[Path]:
 
 def load_model(model: str | None) -> Any:
     """A ready-made model by its name, or what FILE.py:NAME holds: a model, or a function that makes one."""
-    from priorly.filters.model import GaussianModel
+    from priorly.filters.model import Model
     from priorly.workflows.choosing import READY_MADE
 
     if model is None or model in READY_MADE:
@@ -61,7 +61,7 @@ def load_model(model: str | None) -> Any:
     defined = _users_code(runpy.run_path, path)(str(path))
     if name not in defined:
         raise unknown(f"model in {path} called", name, (other for other in defined if not other.startswith("_")))
-    if isinstance(found := defined[name], GaussianModel) or found in READY_MADE.values():
+    if isinstance(found := defined[name], Model) or found in READY_MADE.values():
         return found
     if not callable(found):
         raise InputError(f"{name} in {path} is a {type(found).__name__}, not a model or a function that makes one")

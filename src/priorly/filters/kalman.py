@@ -8,6 +8,7 @@ import numpy as np
 
 from priorly import tasks
 from priorly.errors import ImpossibleEvidence, InputError, PriorlyError
+from priorly.filters.engine import Estimates
 from priorly.filters.system import NONE, System
 from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log
@@ -28,10 +29,16 @@ def evidence(system: System, log: Log, gate: float | None = None) -> Floats:
     return results.totals
 
 
-def estimate(system: System, log: Log, gate: float | None, smooth: bool) -> Results:
+def estimate(system: System, log: Log, gate: float | None, smooth: bool) -> Estimates:
     """Every row's filtered or smoothed belief."""
-    rows, series, states = len(log), log.series_count, system.states
-    results = Results(
+    results = blank_results(log, system.states)
+    _run(system, log, gate, results, smooth)
+    return as_estimates(results)
+
+
+def blank_results(log: Log, states: int) -> Results:
+    rows, series = len(log), log.series_count
+    return Results(
         totals=np.empty((series, 3)),
         ends=np.empty((series, 2 * states + 2, states)),
         means=np.empty((rows, states)),
@@ -39,8 +46,12 @@ def estimate(system: System, log: Log, gate: float | None, smooth: bool) -> Resu
         innovations=np.empty((rows, log.readings.width)),
         rejected=np.zeros(rows, bool),
     )
-    _run(system, log, gate, results, smooth)
-    return results
+
+
+def as_estimates(results: Results) -> Estimates:
+    totals, ends, means, covs, innovations, rejected = results
+    rows = {"mean": means, "cov": covs, "innovations": innovations, "rejected": rejected}
+    return Estimates(rows, float(totals[:, 0].sum()), ends)
 
 
 def simulate(system: System, log: Log, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -1,11 +1,11 @@
 """A log prepared once for `fit`, which judges many models by it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from priorly.filters import kalman
 from priorly.filters.track import Track
 from priorly.frames.arrays import Floats
 from priorly.frames.logs import NO_COLUMNS, Columns, Log
@@ -25,9 +25,16 @@ class Likelihood:
     """
 
     def __init__(
-        self, whole: Log, gate: float | None, divisible: bool, blanked: Any = None, rough: bool = True
+        self,
+        whole: Log,
+        gate: float | None,
+        divisible: bool,
+        options: Mapping[str, Any],
+        blanked: Any = None,
+        rough: bool = True,
     ) -> None:
-        """A log is not `divisible` if the model has a matrix for each of its rows."""
+        """A log is not `divisible` if the model has a matrix for each of its rows. `options` choose the method."""
+        self.options = options
         self.whole, self.gate, self._divisible, self._rough = whole, gate, divisible, rough
         self._sample: Self | None = None
         self._blanked = np.zeros(len(whole), bool) if blanked is None else blanked
@@ -46,7 +53,7 @@ class Likelihood:
         """The log evidence. Independent axes are run apart and remembered, since a search moves one at a time."""
         parts = model.independent_parts()
         if not parts:
-            return float(model.log_evidence(self.log))
+            return float(model.log_evidence(self.log, **self.options))
         for key in enumerate(parts):
             if key not in self._known:
                 self._known[key] = key[1].log_evidence(self.column(key[0], own_accuracy=True))
@@ -71,7 +78,7 @@ class Likelihood:
         """A few stretches of a long log, on which a search can get close quickly. A short log is its own sample."""
         if self._sample is None:
             stretches = self.log.stretches(_SAMPLE_STRETCHES, _STRETCH_ROWS) if self._divisible else self.log
-            self._sample = self if stretches is self.log else type(self)(stretches, None, divisible=False)
+            self._sample = self if stretches is self.log else type(self)(stretches, None, False, self.options)
         return self._sample
 
     def screened(self, model: Any) -> Self | None:
@@ -80,18 +87,19 @@ class Likelihood:
             return None
         screen = max(self.gate, _TIGHTEST_SCREEN)
         if self._rough and (blanked := self._outliers(model, screen)) is not None:
-            return type(self)(self.whole, self.gate, self._divisible, blanked)
-        blanked = self.whole.by_position(kalman.estimate(model.structure.system, self.whole, screen, False).rejected)
+            return type(self)(self.whole, self.gate, self._divisible, self.options, blanked)
+        blanked = self.whole.by_position(self._filtered(model, self.whole, screen)["rejected"])
         # In a long log, a few borderline readings go on changing sides, to no effect on the estimate.
         if np.count_nonzero(blanked != self._blanked) <= (0 if self._rough else len(blanked) // 10_000):
             return None
-        return type(self)(self.whole, self.gate, self._divisible, blanked, rough=False)
+        return type(self)(self.whole, self.gate, self._divisible, self.options, blanked, rough=False)
+
+    def _filtered(self, model: Any, log: Log, gate: float | None) -> Mapping[str, Any]:
+        return model.engine(log, **self.options).estimate(log, gate, smooth=False).rows
 
     def _outliers(self, model: Any, screen: float) -> Any:
         """Wild readings inflate a first fit until the gate passes them. The median innovation still shows them up."""
-        innovations = np.abs(
-            self.log.by_position(kalman.estimate(model.structure.system, self.log, None, False).innovations)
-        )
+        innovations = np.abs(self.log.by_position(self._filtered(model, self.log, None)["innovations"]))
         wild = self._blanked.copy()
         for column in innovations.T:
             taken = column[~np.isnan(column)]
@@ -102,13 +110,15 @@ class Likelihood:
 
     def reported(self, model: Any) -> float:
         """The log evidence as `model.log_evidence` gives it, gate and all."""
-        return self(model) if self.gate is None else float(model.log_evidence(self.whole, gate=self.gate))
+        return (
+            self(model) if self.gate is None else float(model.log_evidence(self.whole, gate=self.gate, **self.options))
+        )
 
     def explained(self, model: Any) -> Track:
         """The track that shows how the model accounts for the data."""
-        return model.smooth(self.whole, gate=self.gate)
+        return model.smooth(self.whole, gate=self.gate, **self.options)
 
     def residuals(self, model: Any) -> tuple[Floats, tuple[str, ...]]:
         """The standardised innovations, and what is amiss with them."""
-        track: Track = model.filter(self.whole, gate=self.gate)
+        track: Track = model.filter(self.whole, gate=self.gate, **self.options)
         return track.innovations, track.concerns

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from priorly.errors import InputError
 from priorly.filters.continuous import power_series
-from priorly.filters.model import GaussianModel
-from priorly.filters.structure import Structure
+from priorly.filters.structure import GaussianModel, Structure
 from priorly.filters.system import lay_out, packed
 from priorly.frames.arrays import Floats, distinct_names, finite_array
 from priorly.frames.intake import Needs

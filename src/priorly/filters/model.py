@@ -1,21 +1,20 @@
-"""The verbs that every linear Gaussian model has."""
+"""The verbs that every model has."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from priorly.errors import InputError
-from priorly.filters import kalman
+from priorly.errors import InputError, unknown
+from priorly.filters import saved
+from priorly.filters.engine import Engine
 from priorly.filters.likelihood import Likelihood
-from priorly.filters.structure import Structure
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, Seed, frozen, generator, probability, whole_number
-from priorly.frames.intake import read_log
 from priorly.frames.logs import Log
 from priorly.frames.saving import PathLike
 from priorly.summary import Summarised, Summary, counted
@@ -32,22 +31,40 @@ class Simulation(Summarised):
     concerns: tuple[str, ...] = ()
 
     def summary(self) -> Summary:
-        sizes = counted(self.states.shape[1], "state"), counted(self.readings.shape[1], "reading")
+        sizes = counted(self.states[:1].size, "state"), counted(self.readings[:1].size, "reading")
         return Summary(f"Simulation of {counted(len(self.states), 'step')}, each of {' and '.join(sizes)}")
 
 
-class GaussianModel(Summarised):
-    """A model that the Kalman filter solves exactly.
+class Model(Summarised):
+    """How a state moves and how it is read.
 
     Its verbs take `data` as an array (steps,), (steps, measures) or (series, steps, measures), or as a table. For a
     table, `time`, `measures`, `inputs` and `by` name columns; for an array, `time` and `inputs` are arrays. NaN is a
-    missing reading. A `gate` such as 0.999 skips each reading that lies outside that region of its prediction.
+    missing reading. A `gate` such as 0.999 skips each reading that lies outside that region of its prediction. Further
+    `options`, such as `method`, go to `engine`.
     """
 
-    @property
+    divisible = True  # a part of a log can be run by itself, as it cannot if the model has a matrix for each row
+
     @abstractmethod
-    def structure(self) -> Structure:
-        """The model's matrices and names."""
+    def read(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:
+        """The data, checked against what this model needs. A `Log` passes as it is."""
+
+    @abstractmethod
+    def blank_rows(self, steps: int, time: Any, inputs: Any) -> Log:
+        """Rows without readings, for a simulation to fill."""
+
+    @abstractmethod
+    def engine(self, log: Log | None, **options: Any) -> Engine:
+        """What runs this model over `log`, or live if there is none."""
+
+    def columns(self) -> tuple[str, ...]:
+        """The columns that the model would read by their names, if a table has them."""
+        return ()
+
+    def independent_parts(self) -> Sequence["Model"]:
+        """A hashable model for each measured column, whose evidences add up to this one's, if there are such."""
+        return ()
 
     def filter(
         self,
@@ -57,9 +74,11 @@ class GaussianModel(Summarised):
         inputs: Any = None,
         by: Any = None,
         gate: float | None = None,
+        **options: Any,
     ) -> Track:
         """The belief about each row's state, given the readings up to that row."""
-        return Track.of(self.structure, self._log(data, time, measures, inputs, by), _gate(gate), smooth=False)
+        log = self.read(data, time, measures, inputs, by)
+        return Track.of(self.engine(log, **options), log, _gate(gate), smooth=False)
 
     def smooth(
         self,
@@ -69,9 +88,11 @@ class GaussianModel(Summarised):
         inputs: Any = None,
         by: Any = None,
         gate: float | None = None,
+        **options: Any,
     ) -> Track:
         """The belief about each row's state, given all the readings of its series."""
-        return Track.of(self.structure, self._log(data, time, measures, inputs, by), _gate(gate), smooth=True)
+        log = self.read(data, time, measures, inputs, by)
+        return Track.of(self.engine(log, **options), log, _gate(gate), smooth=True)
 
     def log_evidence(
         self,
@@ -81,47 +102,62 @@ class GaussianModel(Summarised):
         inputs: Any = None,
         by: Any = None,
         gate: float | None = None,
+        **options: Any,
     ) -> float:
         """The log density of all the readings, summed over the series."""
-        log = self._log(data, time, measures, inputs, by)
-        return float(kalman.evidence(self.structure.system, log, _gate(gate))[:, 0].sum())
+        log = self.read(data, time, measures, inputs, by)
+        return self.engine(log, **options).evidence(log, _gate(gate))
 
-    def simulate(
-        self, steps: int, time: ArrayLike | None = None, inputs: ArrayLike | None = None, rng: Seed = None
-    ) -> Simulation:
+    def simulate(self, steps: int, time: ArrayLike | None = None, inputs: Any = None, rng: Seed = None) -> Simulation:
         """Draw states and readings. A diffuse state starts at 0."""
-        if self.structure.needs.accuracy:
-            raise InputError("noise_sd names a column, but a simulation has no table; give the model a number")
-        blank = np.broadcast_to(np.nan, (whole_number(steps, "steps", 1, MOST_STEPS), self.structure.needs.measures))
-        log = self._log(blank, time, None, inputs, None)
-        states, readings = kalman.simulate(self.structure.system, log, generator(rng))
+        log = self.blank_rows(whole_number(steps, "steps", 1, MOST_STEPS), time, inputs)
+        states, readings = self.engine(log).simulate(log, generator(rng))
         return Simulation(frozen(states), frozen(readings))
 
     def tracker(
-        self, initial: Any = None, gate: float | None = None, resume: PathLike | None = None, *, measures: Any = None
+        self,
+        initial: Any = None,
+        gate: float | None = None,
+        resume: PathLike | None = None,
+        *,
+        measures: Any = None,
+        **options: Any,
     ) -> Tracker:
         """A filter to step by hand: from `initial` or the model's own start, or from where a saved one stood.
 
         `measures` names the columns, for readings given as dicts.
         """
-        return Tracker(self.structure, initial, _gate(gate), resume, measures)
+        if resume is None:
+            return self.engine(None, **options).tracker(initial, _gate(gate), measures)
+        if initial is not None:
+            raise InputError("initial cannot be given with resume: the saved tracker has its own belief")
+        trackers = saved.read(resume, partial(self.tracker, gate=gate, measures=measures, **options))
+        if len(trackers) != 1:
+            raise InputError(f"cannot resume from {resume}: it holds {len(trackers):,} trackers, one for each group")
+        return trackers.popitem()[1]
 
-    def likelihood(self, data: Any, gate: float | None = None, **options: Any) -> Likelihood:
+    def likelihood(
+        self,
+        data: Any,
+        time: Any = None,
+        measures: Any = None,
+        inputs: Any = None,
+        by: Any = None,
+        gate: float | None = None,
+        **options: Any,
+    ) -> Likelihood:
         """The data prepared once, for `fit` to judge models like this one by."""
-        return Likelihood(self._log(data, **options).owned(), _gate(gate), divisible=not self.structure.steps)
+        log = self.read(data, time, measures, inputs, by).owned()
+        return Likelihood(log, _gate(gate), self.divisible, options)
 
-    def independent_parts(self) -> Sequence["GaussianModel"]:
-        """A hashable model for each measured column, whose evidences add up to this one's, if there are such."""
-        return ()
 
-    def _log(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:
-        log = read_log(data, self.structure.needs, time, measures, inputs, by)
-        for name, steps in self.structure.steps.items():
-            if steps != log.labels.shape[-1]:
-                raise InputError(
-                    f"{name} has a matrix for each of {steps} steps, but the data has {log.labels.shape[-1]} rows"
-                )
-        return log
+def only_method(method: str, options: Mapping[str, Any]) -> None:
+    """Check the options given to a model that has just one method."""
+    for name, value in options.items():
+        if name not in ("method", "particles", "rng"):
+            raise unknown("option", name, ("time", "measures", "inputs", "by", "gate"))
+        if value is not None and (name, value) not in (("method", "auto"), ("method", method)):
+            raise InputError(f"{name}={value!r} is for a StateSpaceModel; this model's one method is {method!r}")
 
 
 def _gate(gate: float | None) -> float | None:

@@ -11,9 +11,8 @@ from priorly.errors import InputError
 from priorly.filters.continuous import power_series
 from priorly.filters.likelihood import Likelihood
 from priorly.filters.linear import MOST_STATES
-from priorly.filters.model import GaussianModel
 from priorly.filters.starting import Noises, starting_noises
-from priorly.filters.structure import Structure
+from priorly.filters.structure import GaussianModel, Structure
 from priorly.filters.system import PowerSeries, lay_out, packed
 from priorly.frames.arrays import LARGEST, Floats, number, whole_number
 from priorly.frames.intake import Needs

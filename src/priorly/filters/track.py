@@ -1,19 +1,19 @@
 """The result of filtering, smoothing or forecasting."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.beliefs.multivariate import Gaussian, gaussian
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.multivariate import gaussian
 from priorly.checks.innovations import judge_column, judge_rejections
 from priorly.errors import InputError
-from priorly.filters import kalman
-from priorly.filters.structure import Structure
+from priorly.filters.engine import Engine, Estimates
 from priorly.frames.arrays import Floats, frozen
 from priorly.frames.export import to_frame
 from priorly.frames.forecasting import blank_rows_after, without_first_rows
@@ -27,31 +27,62 @@ _MOST_CONCERNS = 8
 class Track(Summarised):
     """A belief about the state at every row, in the input's order. A 3-D array adds a leading axis for its series."""
 
-    mean: Floats  # (steps, states): E[x[k] | the readings up to k], or given all of them if smoothed
-    cov: Floats  # (steps, states, states): infinite on the diagonal for a state not yet determined
-    innovations: Floats  # (steps, measures): standardised errors of the one-step predictions; NaN where there is none
-    rejected: NDArray[np.bool_]  # (steps,): the gate skipped this row's reading
-    log_evidence: float  # log f(all readings)
+    engine: Engine  # the model behind it
+    log: Log  # the rows behind it
+    estimates: Estimates
     kind: str  # "filtered", "smoothed" or "forecast"
     gate: float | None
-    log: Log  # the rows behind it
-    structure: Structure  # the model behind it
-    _ends: Floats  # each series' last belief, packed
     past: "Track | None" = None  # the track that a forecast carries on from
-    method: str = field(default="kalman", init=False)
 
-    @classmethod
-    def of(cls, structure: Structure, log: Log, gate: float | None, smooth: bool) -> Self:
+    @staticmethod
+    def of(engine: Engine, log: Log, gate: float | None, smooth: bool) -> "Track":
         log = log.owned()
-        results = kalman.estimate(structure.system, log, gate, smooth)
-        arrays = _shaped(log, results.means, results.covs, results.innovations, results.rejected)
-        evidence = float(results.totals[:, 0].sum())
-        return cls(*arrays, evidence, "smoothed" if smooth else "filtered", gate, log, structure, results.ends)
+        estimates = engine.estimate(log, gate, smooth)
+        return engine.track_type(engine, log, estimates, "smoothed" if smooth else "filtered", gate)
+
+    def shaped(self, name: str) -> NDArray[Any]:
+        """One of the engine's arrays, read-only and with the input's own leading axes."""
+        values = self.estimates.rows[name]
+        return frozen(values).reshape(self.log.labels.shape + values.shape[1:])
+
+    @cached_property
+    def mean(self) -> Floats:
+        """(steps, states): E[x[k] | the readings up to k], or given all of them if smoothed."""
+        return self.shaped("mean")
+
+    @cached_property
+    def cov(self) -> Floats:
+        """(steps, states, states): infinite on the diagonal for a state not yet determined."""
+        return self.shaped("cov")
+
+    @cached_property
+    def innovations(self) -> Floats:
+        """(steps, measures): standardised errors of the one-step predictions, and NaN where there is none."""
+        return self.shaped("innovations")
+
+    @cached_property
+    def rejected(self) -> NDArray[np.bool_]:
+        """(steps,): the gate skipped this row's reading."""
+        return self.shaped("rejected")
+
+    @property
+    def log_evidence(self) -> float:
+        """log f(all readings)."""
+        return self.estimates.log_evidence
+
+    @property
+    def method(self) -> str:
+        return self.engine.method
+
+    @property
+    def alternatives(self) -> tuple[str, ...]:
+        """In a subclass that has `probabilities`, what each of their columns is the chance of."""
+        return ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The states' names."""
-        return self.structure.name_states(self.log.labels.measures)
+        return self.engine.state_names(self.log.labels.measures)
 
     @cached_property
     def measures(self) -> tuple[str, ...]:
@@ -65,14 +96,19 @@ class Track(Summarised):
         return frozen(np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1)))
 
     def __len__(self) -> int:
-        return len(self.mean)
+        return self.log.labels.shape[0]
 
-    def __getitem__(self, row: int | tuple[int, int]) -> Gaussian:
+    def __getitem__(self, row: int | tuple[int, int]) -> Belief:
         """The belief at one row: `track[k]`, or `track[series, k]` for a 3-D array."""
-        mean = self.mean[row]
-        if mean.ndim != 1 or np.size(row) != self.mean.ndim - 1:
-            raise InputError(f"a belief is of one row: use track[{'series, ' * (self.mean.ndim == 3)}k]")
-        return gaussian(mean, self.cov[row], self.names)
+        shape, place = self.log.labels.shape, row if isinstance(row, tuple) else (row,)
+        if len(place) != len(shape) or not all(isinstance(index, (int, np.integer)) for index in place):
+            raise InputError(f"a belief is of one row: use track[{'series, ' * (len(shape) == 2)}k]")
+        *series, step = (range(size)[index] for size, index in zip(shape, place, strict=True))
+        return self.belief_at(sum(series) * shape[-1] + step)
+
+    def belief_at(self, number: int) -> Belief:
+        """The belief at a row, counted through all the series."""
+        return gaussian(self.by_row(self.mean)[number], self.by_row(self.cov)[number], self.names)
 
     def by_row(self, values: NDArray[Any]) -> NDArray[Any]:
         """One of this track's arrays without a leading axis of series."""
@@ -84,20 +120,29 @@ class Track(Summarised):
         `inputs` has a row for each forecast row, and as in the data each acts from its row to the next: the latest
         row's own inputs drive the first step. Without `inputs`, those are held.
         """
-        self.structure.require_constant("forecast")
-        through = blank_rows_after(self.log, steps, dt, inputs, needs_step=self.structure.continuous)
-        results = kalman.estimate(self.structure.system.starting_from(self._ends), through, None, smooth=False)
+        through = blank_rows_after(self.log, steps, dt, inputs, needs_step=self.engine.continuous)
+        found = self.engine.estimate(through, None, smooth=False, starts=self.estimates.ends)
         log, kept = without_first_rows(through, self.log)
-        arrays = _shaped(
-            log, results.means[kept], results.covs[kept], results.innovations[kept], results.rejected[kept]
-        )
-        return Track(*arrays, 0.0, "forecast", None, log, self.structure, results.ends, self)
+        rows = {name: values[kept] for name, values in found.rows.items()}
+        return type(self)(self.engine, log, Estimates(rows, 0.0, found.ends), "forecast", None, self)
 
     def to_frame(self) -> Any:
         """Time and group, where there are any, then `name` and `name_sd` for each state."""
+        return to_frame(self.log, self.columns())
+
+    def columns(self) -> list[tuple[str, Any]]:
+        """The named columns of `to_frame` that hold the estimates."""
         mean, sd = self.by_row(self.mean), self.by_row(self.sd)
         pairs = (((name, mean[:, i]), (f"{name}_sd", sd[:, i])) for i, name in enumerate(self.names))
-        return to_frame(self.log, [column for pair in pairs for column in pair])
+        return [column for pair in pairs for column in pair]
+
+    def fields_at(self, number: int) -> dict[str, Any]:
+        """What stands for one row's belief in JSON."""
+        return {"mean": self.by_row(self.mean)[number], "sd": np.sqrt(np.diagonal(self.by_row(self.cov)[number]))}
+
+    def described_at(self, number: int) -> list[tuple[str, str]]:
+        """One row's belief for a summary, as a label and a text for each line."""
+        return list(zip(self.names, map(plus_minus, *Track.fields_at(self, number).values()), strict=True))
 
     @cached_property
     def concerns(self) -> tuple[str, ...]:
@@ -132,18 +177,14 @@ class Track(Summarised):
             facts.append(("rejected", f"{counted(int(self.rejected.sum()), 'reading')} by the gate at {self.gate:g}"))
         if series > 3:
             facts.append(("shown below", "the first 3 series"))
-        header, table = "latest mean ± sd", []
-        for group, row in list(zip(self.group_names(3), log.numbers(log.bounds[1:4] - 1), strict=True)):
-            mean, var = self.by_row(self.mean)[row], np.diagonal(self.by_row(self.cov)[row])
-            table.append([header if group is None else f"latest of {group}", *map(plus_minus, mean, np.sqrt(var))])
-        return Summary(title, tuple(facts), tuple(zip(("state", *self.names), *table, strict=True)), self.concerns)
+        table: list[Sequence[str]] = []
+        for group, row in zip(self.group_names(3), log.numbers(log.bounds[1:4] - 1), strict=True):
+            labels, cells = zip(*self.described_at(row), strict=True)
+            header = f"latest of {group}" if group else "latest" if self.alternatives else "latest mean ± sd"
+            table.append([header, *cells])
+        return Summary(title, tuple(facts), tuple(zip(("state", *labels), *table, strict=True)), self.concerns)
 
     def group_names(self, most: int) -> list[str | None]:
         """What to call the first few series: None for the only one of a log without groups."""
         labels = self.log.labels
         return [None] if labels.by is None else [f"{labels.by} {name}" for name in labels.groups[:most]]
-
-
-def _shaped(log: Log, *arrays: NDArray[Any]) -> tuple[Any, Any, Any, Any]:
-    first, second, third, fourth = (frozen(array).reshape(log.labels.shape + array.shape[1:]) for array in arrays)
-    return first, second, third, fourth

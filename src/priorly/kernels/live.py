@@ -33,5 +33,5 @@ def restart(buffer: Buffer, packed: Floats) -> float:
     evidence = log_evidence(work) if work.volume > 0 else 0.0
     if len(packed) > 0:
         begin(work, packed, 0)
-        multiply_out(work, work.belief)
+    multiply_out(work, work.belief)
     return evidence

@@ -20,6 +20,7 @@ from priorly.reports.thinning import bucket_starts, extremes, scattered, thinned
 from priorly.workflows.tracking import Tracking
 
 MOST_MEASURES, MOST_OTHER_STATES, ELLIPSES = 6, 4, 16
+_BANDS = (COLOURS[0], FORECAST, *COLOURS[1:], "#3aa6b9", "#c2527f", "#a9afb8")
 REACH = 1.959963984540054  # standard deviations to each side of a 95% band
 
 
@@ -80,7 +81,7 @@ def panels(result: Any) -> list[Panel]:
 
 
 def _draw_columns(values: Floats, name: str, ax: Axes) -> None:
-    for i, (column, colour) in enumerate(zip(values.T, COLOURS, strict=False)):
+    for i, (column, colour) in enumerate(zip(values.reshape(len(values), -1).T, COLOURS, strict=False)):
         ax.plot(*thinned_line(column), color=colour, linewidth=1, label=f"{name}[:, {i}]")
     ax.set(xlabel="step")
     legend(ax)
@@ -95,8 +96,8 @@ def track_panels(shown: Track) -> list[Panel]:
     count, states = track.log.series_count, np.eye(len(track.names))
     of_some = f" (the first {len(COLOURS)} of {count:,} series)" * (count > len(COLOURS))
 
-    observation = track.structure.observation
-    sensors = list(observation[:MOST_MEASURES]) if observation.ndim == 2 else []
+    observation = track.engine.linear_sensors()
+    sensors = [] if observation is None else list(observation[:MOST_MEASURES])
     names = list(track.log.labels.measures or map(partial(_sensor_name, track), range(len(track.measures))))
     panels = [
         Panel(names[i] + of_some, partial(_draw_course, stretches, row, i, names[i])) for i, row in enumerate(sensors)
@@ -108,6 +109,14 @@ def track_panels(shown: Track) -> list[Panel]:
         panels.append(
             Panel(track.names[i] + of_some, partial(_draw_course, stretches, states[i], None, track.names[i]))
         )
+    if track.alternatives:
+        panels.insert(len(panels) * bool(len(states)), Panel("Probabilities", partial(_draw_chances, stretches)))
+    if not len(states):
+        panels += [
+            Panel(name, partial(_draw_readings, stretches, i, name)) for i, name in enumerate(names[:MOST_MEASURES])
+        ]
+    if np.isnan(track.innovations).all():
+        return panels
     title = "Innovations: if the model fits, 95% lie within the band, with no pattern"
     return [*panels, Panel(title, partial(_draw_innovations, stretches, names))]
 
@@ -119,7 +128,8 @@ def _state_read(row: Floats) -> Any:
 
 def _sensor_name(track: Track, column: int) -> str:
     """An array's column has no name, but the state that it reads does."""
-    state = _state_read(track.structure.observation[..., column, :])
+    observation = track.engine.linear_sensors()
+    state = None if observation is None else _state_read(observation[column])
     return f"reading {column}" if state is None else track.names[state]
 
 
@@ -175,6 +185,31 @@ def _draw_course(stretches: list[_Stretch], weights: Floats, column: int | None,
         in_view += [low[settled], high[settled]]
     _draw_rejected(ax, np.concatenate(in_view), rejected)
     _label(ax, stretches[0].track, name)
+
+
+def _draw_readings(stretches: list[_Stretch], column: int, name: str, ax: Axes) -> None:
+    times, (taken, _) = stretches[0].times, stretches[0].readings(column)
+    kept = scattered(times, taken)
+    ax.plot(times[kept], taken[kept], color=READING, **_dots(len(kept)))
+    _label(ax, stretches[0].track, name)
+
+
+def _draw_chances(stretches: list[_Stretch], ax: Axes) -> None:
+    """The first series' probabilities, stacked. The least likely alternatives share a band if there are many."""
+    own: list[Any] = [stretch for stretch in stretches if stretch.series == 0]
+    times = np.concatenate([stretch.times for stretch in own])
+    chances = np.concatenate([stretch.of(stretch.track.probabilities) for stretch in own])
+    starts = bucket_starts(times)
+    chances = np.add.reduceat(chances, starts) / np.diff(starts, append=len(times))[:, None]
+    shown = np.sort(np.argsort(-chances.sum(axis=0))[: len(_BANDS) - 1])
+    labels, bands = [literal(own[0].track.alternatives[i]) for i in shown], list(chances.T[shown])
+    if len(shown) < chances.shape[1]:
+        labels, bands = [*labels, "others"], [*bands, 1 - sum(bands)]
+    ax.stackplot(times[starts], bands, labels=labels, colors=_BANDS, alpha=0.75, step="mid", linewidth=0)
+    if len(own) > 1:
+        ax.axvline(own[0].times[-1], color=READING, linestyle="--", linewidth=1, label="forecast from here")
+    ax.set_ylim(0, 1)
+    _label(ax, own[0].track, "probability")
 
 
 def _draw_rejected(ax: Axes, in_view: Floats, rejected: list[tuple[Floats, Floats]]) -> None:

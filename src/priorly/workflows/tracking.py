@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from priorly import tasks
 from priorly.errors import InputError, unknown
-from priorly.filters.model import GaussianModel
+from priorly.filters.model import Model
 from priorly.filters.ready_made import Kinematic
 from priorly.filters.track import Track
 from priorly.fitting.fit import fit
@@ -26,7 +25,7 @@ _NOISES = ("process_sd", "noise_sd")
 class Tracking(Summarised):
     """A track, with how its model was arrived at."""
 
-    model: GaussianModel
+    model: Model
     track: Track
     fit: Fit | None
     scores: dict[str, float]  # each candidate's predictive log density, if the model was chosen
@@ -85,8 +84,7 @@ def _latest(name: str, track: Track | None) -> dict[str, Any]:
     """The belief at the latest time, if there is just one series."""
     if track is None or track.log.series_count > 1:
         return {}
-    row = track.log.numbers(len(track.log) - 1)
-    return {name: {"mean": track.mean[row], "sd": np.sqrt(np.diagonal(track.cov[row]))}}
+    return {name: track.fields_at(track.log.numbers(len(track.log) - 1))}
 
 
 def run_tracking(
@@ -102,13 +100,13 @@ def run_tracking(
             raise unknown("parameter", name, _NOISES)
         fixed.setdefault("axes", len(options["measures"]))
         likelihood = (make or READY_MADE["local_level"]).prepare(table, fixed, **options)
-        data, options = likelihood.whole, {"gate": likelihood.gate}  # type: ignore[assignment]
+        data, options = likelihood.whole, {"gate": likelihood.gate, **likelihood.options}  # type: ignore[assignment]
         if make is None:
             tasks.start("Choosing a model")
             scores = score_models(likelihood, fixed)
             make = READY_MADE[max(scores, key=scores.__getitem__)]
         open_ended = not fixed.keys() >= set(_NOISES)
-    elif isinstance(make, GaussianModel):
+    elif isinstance(make, Model):
         if fixed:
             raise InputError(
                 f"the model is ready built, so {next(iter(fixed))} cannot be set; name a function that makes it"
@@ -120,8 +118,8 @@ def run_tracking(
 
     tasks.start("Fitting the noise")
     fitted = fit(make, data, start, fixed, **options) if open_ended else None
-    model = fitted.model if fitted else make if isinstance(make, GaussianModel) else make(**fixed)
-    if not isinstance(model, GaussianModel):
+    model = fitted.model if fitted else make if isinstance(make, Model) else make(**fixed)
+    if not isinstance(model, Model):
         raise InputError(f"the model's function returns a {type(model).__name__}, not a model")
     tasks.start("Smoothing" if smooth else "Filtering", len(table))
     track = (model.smooth if smooth else model.filter)(data, **options)

@@ -1,0 +1,208 @@
+"""Trackers that keep a normal belief in a workspace: what they share, and the Kalman filter itself."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from priorly.beliefs.multivariate import Gaussian, gaussian
+from priorly.errors import InputError, unknown
+from priorly.filters.kalman import failure
+from priorly.filters.system import NONE, packed
+from priorly.filters.tracker import Tracker
+from priorly.frames.arrays import Floats, as_numbers, finite_array, number, whole_number
+from priorly.frames.times import Instant
+from priorly.kernels import live
+from priorly.kernels.algebra import UNSEEN
+from priorly.kernels.catalogue import kernel
+from priorly.kernels.records import Buffer
+from priorly.kernels.workspace import Status
+
+if TYPE_CHECKING:
+    from priorly.filters.structure import Structure
+
+_TAKEN, _REJECTED = Status.TAKEN.value, Status.REJECTED.value
+_FLOAT = np.dtype(np.float64)
+
+
+class FactoredTracker(Tracker):
+    """A tracker whose belief lies, factored, in a workspace."""
+
+    _banked = 0.0  # the log evidence from before the belief was last assigned
+    _status = _TAKEN
+
+    def _attach(self, buffer: Buffer) -> None:
+        work, states = buffer[0], int(buffer["states"][0])
+        self._buffer, self._restart = buffer, kernel(live.restart, buffer.dtype)
+        self._mean, self._cov = work["belief"]["mean"][:states], work["cov"][:states, :states]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_advance", "_restart")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _scratch=state["_scratch"].copy())
+        self._attach(self._buffer.copy())  # a copy of a view is no view of the copy
+
+    @property
+    def mean(self) -> Floats:
+        return self._mean.copy()
+
+    @property
+    def cov(self) -> Floats:
+        return self._cov.copy()
+
+    @property
+    def rejected(self) -> bool:
+        return self._status == _REJECTED
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self._banked + self._restart(self._buffer, NONE))
+
+    def _belief(self) -> Gaussian:
+        return gaussian(self._mean, self._cov, self.names)
+
+    def _assign(self, belief: Any) -> None:
+        self._banked += self._restart(self._buffer, packed(belief, len(self._mean), "belief"))
+
+    def _contents(self) -> dict[str, Any]:
+        work = self._buffer[0]
+        log_volume = work["log_volume"] + math.log(work["volume"]) + work["scalars"] * math.log(2 * math.pi)
+        fields = {name: np.nan_to_num(values).tolist() for name, values in _fields(work).items()}
+        return {
+            "log_evidence": float(self._banked + work["belief"]["flat_evidence"] - (log_volume + work["distance"]) / 2),
+            "belief": {"kind": "factored", **fields},
+        }
+
+    def _restore(self, entry: Mapping[str, Any]) -> None:
+        belief, buffer = entry["belief"], self._buffer.copy()
+        work, banked = buffer[0], number(entry["log_evidence"], "log_evidence")
+        self._restart(buffer, packed(None, len(self._mean)))
+        work["belief"]["flats"] = whole_number(len(belief["flat"]), "flat", 0, len(self._mean))
+        for name, view in (fields := _fields(work)).items():
+            view[:] = finite_array(belief[name], name).reshape(view.shape)
+        if fields["variances"].min() < 0 or not np.array_equal(np.triu(fields["directions"]), np.eye(len(self._mean))):
+            raise ValueError("the belief's factors are not those of a covariance")
+        self._restart(buffer, NONE)
+        self._buffer[:], self._banked = buffer, banked
+
+
+def _fields(work: Any) -> dict[str, Floats]:
+    """Views of the belief's arrays, by their names in a saved file."""
+    belief, states = work["belief"], work["states"]
+    flats = belief["flats"]
+    return {
+        "mean": belief["mean"][:states],
+        "variances": belief["variances"][:states],
+        "directions": belief["unit"][:states, :states],
+        "flat": belief["flat"][:flats, :states],
+        "flat_origin": belief["flat_origin"][:flats, :states],
+        "flat_log_scale": belief["flat_log_scale"][:flats],
+        "magnitude": work["magnitude"][:states],
+    }
+
+
+class KalmanTracker(FactoredTracker):
+    """The tracker of a linear model."""
+
+    def __init__(self, structure: "Structure", initial: Any, gate: float | None, measures: Any) -> None:
+        super().__init__(structure, gate, measures, structure.needs.measures)
+        self._structure, system = structure, structure.system
+        self._attach(system.workspace(gate))
+        self._inputs[:] = math.nan
+        self._restart(self._buffer, system.matrices.starts if initial is None else packed(initial, system.states))
+
+    def _attach(self, buffer: Buffer) -> None:
+        super()._attach(buffer)
+        structure, work, needs = self._structure, buffer[0], self._structure.needs
+        self._series, self._advance = structure.system.matrices.series, kernel(live.advance, buffer.dtype)
+        self._inputs, self._stale, self._exact = (
+            work["inputs"][: needs.inputs],
+            buffer["sensors"]["stale"],
+            buffer["exact"],
+        )
+        self._variances = np.einsum("ii->i", work["sensors"]["noise_cov"])[: needs.measures]
+        self._keywords = ["inputs"] * (needs.inputs > 0) + [sd for sd in needs.accuracy if isinstance(sd, str)]
+        self._plain = not (needs.inputs or needs.accuracy or structure.exact)
+
+    def _predict(self, interval: float, inputs: dict[str, Any]) -> None:
+        held = self._inputs.copy()
+        self._inputs[:] = self._given(inputs, self._blank)[0]
+        try:
+            self._take(self._blank, interval, None, {})
+        except InputError:
+            self._inputs[:] = held
+            raise
+
+    def _take(self, reading: Any, interval: float, time: Instant | None, inputs: dict[str, Any]) -> None:
+        time = time if type(time) is float else 0.0  # only a float has rounding to allow for
+        if not (type(reading) is np.ndarray and reading.dtype is _FLOAT and reading.ndim == 1):
+            reading = self._vector(reading)
+        if self._plain and not inputs:
+            status = self._advance(self._buffer, self._series, reading, interval, time)
+        else:
+            status = self._advance_with_care(reading, interval, time, inputs)
+        if status > _REJECTED:
+            self._checked(reading)
+            raise failure(status)
+        self._status = status
+
+    def _advance_with_care(self, reading: Floats, interval: float, time: float, inputs: dict[str, Any]) -> int:
+        held, noise = self._given(inputs, reading)
+        if interval and math.isnan(sum(self._inputs.tolist())):
+            raise InputError("inputs must be given before the state can move: there is no earlier value to hold")
+        if noise is not None:
+            self._variances[:], self._stale[0] = noise, True
+            self._exact[0] |= 0 in noise
+        before = self._buffer.tobytes() if self._exact[0] else None  # only an exact reading can be impossible
+        status: int = self._advance(self._buffer, self._series, reading, interval, time)
+        if status <= _REJECTED:
+            self._inputs[:] = held
+        elif before is not None:
+            self._buffer.view(np.uint8)[:] = np.frombuffer(before, np.uint8)
+        return status
+
+    def _given(self, keywords: dict[str, Any], reading: Floats) -> tuple[list[float], list[float] | None]:
+        """The inputs to hold from now on, and the readings' variances if they come by keyword."""
+        needs, held = self._structure.needs, self._inputs.tolist()
+        for name in keywords.keys() - self._keywords:
+            raise unknown("keyword for this model called", name, self._keywords)
+        if keywords.get("inputs") is not None:
+            given = as_numbers(keywords["inputs"], "inputs")
+            if given.ndim > 1 or given.size != len(held):
+                raise InputError(f"inputs has shape {given.shape}, but the model's control takes ({len(held)},)")
+            pairs = zip(held, given.ravel().tolist(), strict=True)
+            held = [old if math.isnan(new) else number(new, "inputs") for old, new in pairs]
+        if not needs.accuracy:
+            return held, None
+        values = (reading if len(reading) == needs.measures else self._checked(reading)).tolist()
+        return held, [
+            (sd if isinstance(sd, float) else 1.0 if math.isnan(value) else number(keywords.get(sd), sd, low=0)) ** 2
+            for sd, value in zip(needs.accuracy, values, strict=True)
+        ]
+
+    def expected(self, **inputs: Any) -> Gaussian:
+        observation, belief = self._structure.observation, self._buffer[0]["belief"]
+        states, noise = len(self._mean), self._given(inputs, np.zeros(len(self._blank)))[1]
+        seen = observation @ belief["unit"][:states, :states].T * np.sqrt(belief["variances"][:states])
+        cov = seen @ seen.T + (self._structure.noise_cov if noise is None else np.diag(noise))
+        flat = belief["flat"][: belief["flats"], :states].T
+        open_ended = (np.abs(observation @ flat) > UNSEEN * np.abs(observation) @ np.abs(flat)).any(axis=1)
+        cov[open_ended], cov[:, open_ended] = 0, 0
+        cov[open_ended, open_ended] = math.inf
+        return gaussian(observation @ self._mean, cov, self.measures)
+
+    def meaning(self) -> dict[str, Any]:
+        structure = self._structure
+        matrices = {name: getattr(structure, name).tolist() for name in ("dynamics", "control", "observation")}
+        return {"continuous": structure.continuous, "states": list(structure.name_states(None)), **matrices}
+
+    def _contents(self) -> dict[str, Any]:
+        inputs = [None if math.isnan(value) else value for value in self._inputs.tolist()]
+        return {"held": {"inputs": inputs}, **super()._contents()}
+
+    def _restore(self, entry: Mapping[str, Any]) -> None:
+        inputs = np.array(entry["held"]["inputs"], float).reshape(len(self._inputs))
+        super()._restore(entry)
+        self._inputs[:] = inputs
