@@ -22,7 +22,7 @@ _OPTIONS = {
     "sheet": Option(metavar="NAME", help="The workbook's sheet, if several would do."),
     "encoding": Option(metavar="NAME", help="Of a text file that is not UTF-8, UTF-16 or Windows-1252."),
     "decimal": Option(metavar="MARK", help="The decimal mark, . or , where a number such as 1,234 leaves it open."),
-    "date_format": Option(metavar="FORM", help="Such as %d/%m/%Y, or serial for a spreadsheet's day numbers."),
+    "date_format": Option(metavar="FORM", help="Such as %d/%m/%Y; serial for a spreadsheet's day numbers; or number."),
 }
 
 

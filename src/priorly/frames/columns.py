@@ -1,5 +1,6 @@
 """A column of a file as numbers, times or text. Each choice is made from the whole column."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -7,45 +8,69 @@ import polars as pl
 
 from priorly.errors import InputError
 from priorly.frames.asking import Spelling
-from priorly.frames.cells import GUARDED, NUMBER_LIKE, as_plain_numbers
-from priorly.frames.dates import DATE_LIKE, parse_times
+from priorly.frames.cells import GUARDED, NUMBER_LIKE, are_numbers, conventions, number_cells, unmarked
+from priorly.frames.dates import DATE_LIKE, from_digits, from_serial, parse_times
+from priorly.frames.grids import HEAD_ROWS, Grid
 from priorly.frames.tables import MISSING, parse_numbers
 
-_NO_LABEL = ("na", "n/a", "nan", "null", "#n/a")  # "none" and "-" may be a factor's levels
-_CODE = r"^[+-]?(0\d|\d{16,}$)"  # leading zeros, or more digits than a float or a workbook holds
+NO_LABEL = ("na", "n/a", "nan", "null", "#n/a")  # "none" and "-" may be a factor's levels
+_CODE = r"^[+-]?(0\d|\d{16,})\d*$"  # leading zeros, or more digits than a float or a workbook holds
+_DRESSED_NUMBER = r"^\W*\d[\d.,]*\W*$"  # such as (2.5), <0.1 or 12%
+_DATE_NAME = r"(?i)date|when|day|stamp|^time$"
+_LIKELY_SERIALS = (32_874, 58_441)  # 1990 to 2060
 
 
 @dataclass(frozen=True)
 class ColumnReader:
     """Columns of text are parsed. Those that have a type already, as Parquet's do, keep it where it serves."""
 
+    grid: Grid
     spelling: Spelling
-    separator: str | None = None  # of a text file
 
     def numbers(self, cells: pl.Series) -> pl.Series:
         if cells.dtype != pl.String:
             return cells
+        if self.spelling.decimal != "," and (parsed := _all_as(cells, pl.Float64)) is not None:
+            head = cells.head(HEAD_ROWS)
+            if self.grid.separator == "," or "," not in conventions(number_cells(head)):
+                return parsed.fill_nan(None)
         return parse_numbers(self._plain(cells), f"column {cells.name!r}")
 
     def times(self, cells: pl.Series) -> pl.Series:
-        form = self.spelling.date_format
-        if cells.dtype == pl.String and form in (None, "serial"):
-            cells = self._plain(cells)
-        if cells.dtype.is_numeric() and form is None:
-            return cells
-        return parse_times(cells, f"column {cells.name!r}", form).alias(cells.name)
+        name, form = f"column {cells.name!r}", self.spelling.date_format
+        if form in (None, "number", "serial") and cells.dtype == pl.String:
+            whole = _all_as(cells, pl.Int64)
+            if whole is not None and not whole.has_nulls():
+                cells = whole
+            elif re.match(NUMBER_LIKE, cells[0] or "") and not re.match(DATE_LIKE, cells[0]):
+                cells = self._plain(cells)
+        if form not in (None, "number", "serial"):
+            return parse_times(cells, name, form).alias(cells.name)
+        times = cells if cells.dtype.is_numeric() else parse_times(cells, name).alias(cells.name)
+        if not times.dtype.is_numeric() or form == "number":
+            return times
+        if form == "serial":
+            return from_serial(times, name)
+        if re.search(_DATE_NAME, cells.name) and times.is_between(*_LIKELY_SERIALS).all():
+            raise InputError(
+                f"{name} holds numbers such as {times[0]}, which may be a spreadsheet's dates; "
+                "say which with --date-format serial or --date-format number"
+            )
+        return from_digits(times)
 
     def ids(self, cells: pl.Series) -> pl.Series:
-        text = cells.cast(pl.String) if not (cells.dtype.is_nested() or cells.dtype == pl.Duration) else None
-        if text is None:
+        if cells.dtype.is_nested() or cells.dtype in (pl.Duration, pl.Binary):
             raise InputError(f"column {cells.name!r} holds {cells.dtype} values, where names are needed")
+        text = cells.cast(pl.String)
         if cells.dtype.is_float():
             return text.str.strip_suffix(".0").replace("NaN", None)
-        return self._unguarded(text.str.strip_chars().replace("", None))
+        if not text.str.contains(r"^[^!-&(-~]|[^ -~]| $|^$").any():  # nothing to strip, unguard or normalise
+            return text
+        return self._unguarded(text.str.strip_chars().replace("", None)).str.normalize("NFC")
 
     def labels(self, cells: pl.Series) -> pl.Series:
         text = self.ids(cells)
-        return text.set(text.str.to_lowercase().is_in(_NO_LABEL).fill_null(False), None)
+        return text.set(text.str.to_lowercase().is_in(NO_LABEL).fill_null(False), None)
 
     def either(self, cells: pl.Series) -> pl.Series:
         if cells.dtype != pl.String:
@@ -54,41 +79,89 @@ class ColumnReader:
         if not text.str.contains(NUMBER_LIKE).all() or text.str.contains(_CODE).any():
             return text
         plain = self._plain(text)
-        for kind in pl.Int64, pl.Float64:
-            if (parsed := plain.cast(kind, strict=False)).null_count() == text.null_count():
-                return parsed
-        return text
+        return next((found for kind in (pl.Int64, pl.Float64) if (found := _all_as(plain, kind)) is not None), text)
 
     def found(self, cells: pl.Series) -> pl.Series:
         """Numbers where most cells are, so that a word among them is refused; or else dates, or else labels."""
         if cells.dtype != pl.String:
             return cells
+        if _all_as(cells, pl.Float64) is not None and not cells.str.contains(_CODE).any():
+            return self.numbers(cells)
         text = self.labels(cells)
         filled = text.filter(~text.str.to_lowercase().is_in(MISSING))
-        if filled.str.contains(DATE_LIKE).all() and len(filled):
+        numbers = are_numbers(filled)
+        if len(filled) and filled.str.contains(DATE_LIKE).all():
             with suppress(InputError):  # nobody asked for these dates
                 return self.times(text)
-        elif 4 * filled.str.contains(NUMBER_LIKE).sum() > 3 * len(filled) and not text.str.contains(_CODE).any():
-            return self.numbers(cells)
+        elif numbers.any() and not text.str.contains(_CODE).any():
+            with_numbers = (numbers | filled.str.contains(_DRESSED_NUMBER)).sum()
+            if 4 * with_numbers >= 3 * len(filled):
+                return self.numbers(cells)
         return text
 
     def unharmed(self, cells: pl.Series, typed: bool) -> pl.Series:
         """Text as it was. With `typed`, numbers and dates instead, where that changes no cell."""
         if cells.dtype != pl.String:
             return cells
-        text = self._unguarded(cells)
-        if typed:
-            with suppress(InputError):
-                if text.str.contains(r"^\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?$").all():
-                    return parse_times(text, text.name).alias(text.name)
-                numbers = self.either(text)
-                spelt = numbers.cast(pl.String).str.strip_suffix(".0")
-                if spelt.equals(self._plain(text).str.strip_suffix(".0")) and numbers.n_unique() == text.n_unique():
-                    return numbers
+        text = self._unguarded(cells).replace("", None)
+        if not typed or text.null_count() == len(text):
+            return text
+        if text.str.contains(r"^\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?$").all():
+            timed = text.str.contains(":").any()
+            dates = text.str.to_datetime("%F %T", strict=False) if timed else text.str.to_date("%F", strict=False)
+            return dates if dates.null_count() == text.null_count() else text
+        with suppress(InputError):
+            numbers = self.either(text)
+            if numbers.dtype.is_numeric() and (numbers.n_unique(), numbers.count()) == (text.n_unique(), text.count()):
+                return numbers if not text.str.starts_with("+").any() else text
         return text
 
     def _plain(self, cells: pl.Series) -> pl.Series:
-        return as_plain_numbers(cells, self.spelling.decimal, self.separator)
+        """A column without thousands marks or decimal commas. Only a workbook's text has such, not its numbers."""
+        stored = self.grid.stored_numbers(cells.name)
+        numbers = number_cells(cells if stored is None else cells.filter(~stored))
+        fitting = conventions(numbers)
+        decimal = self.spelling.decimal or self._decimal(numbers, fitting)
+        if decimal not in fitting:
+            self._refuse_misfit(cells, numbers, decimal)
+            return cells
+        plain = unmarked(cells, decimal, fitting[decimal])
+        return plain if stored is None else cells.zip_with(stored, plain)
+
+    def _decimal(self, numbers: pl.Series, fitting: dict[str, str]) -> str:
+        """The decimal mark that a column shows. Where it fits either, as 1,234 does, the file must not gainsay it."""
+        marked = numbers.filter(numbers.str.contains("[.,]"))
+        if len(fitting) < 2 or marked.is_empty():
+            return next(iter(fitting), ".")
+        mark, semicolons = "," if "," in marked[0] else ".", self.grid.separator == ";"
+        shown = {*self._marks_shown()}
+        usual = semicolons if mark == "," else not semicolons or len(marked) == len(numbers) or shown == {"."}
+        if usual and (shown <= {mark} or (mark == "." and self.grid.separator == ",")):
+            return mark
+        raise InputError(
+            f"column {numbers.name!r} holds {marked[0]!r}, whose {'comma' if mark == ',' else 'point'} may mark "
+            "decimals or thousands; give the decimal mark with --decimal"
+        )
+
+    def _marks_shown(self) -> list[str]:
+        """The decimal mark of each of the file's columns that leaves no doubt."""
+        heads = self.grid.cells.head(HEAD_ROWS).select(pl.col(pl.String))
+        fitting = [conventions(number_cells(head)) for head in heads]
+        return [mark for marks in fitting if len(marks) == 1 for mark in marks]
+
+    def _refuse_misfit(self, cells: pl.Series, numbers: pl.Series, decimal: str) -> None:
+        """A cell that is no number is reported later, with its row, unless it would pass for one."""
+        if decimal == "," and (pointed := cells.is_in(numbers.filter(numbers.str.contains(r"\.")).implode())).any():
+            row = pointed.arg_true()[0]
+            raise InputError(f"column {cells.name!r} holds {cells[row]!r}, but its decimal mark is a comma", row)
 
     def _unguarded(self, text: pl.Series) -> pl.Series:
-        return text.str.replace(GUARDED, "$1") if self.separator else text
+        return text.str.replace(GUARDED, "$1") if self.grid.separator else text
+
+
+def _all_as(cells: pl.Series, kind: type[pl.DataType]) -> pl.Series | None:
+    """Text as numbers of this kind, if every cell that has any is plainly one."""
+    if cells.head(1).cast(kind, strict=False).null_count() > cells.head(1).null_count():
+        return None
+    parsed = cells.cast(kind, strict=False)
+    return parsed if parsed.null_count() == cells.null_count() else None

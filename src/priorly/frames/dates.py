@@ -11,7 +11,8 @@ _DAYS = (
     *(form for mark in "-/." for form in (f"%d{mark}%m{mark}%Y", f"%m{mark}%d{mark}%Y")),
     *("%d %B %Y", "%d-%B-%Y", "%B %d %Y"),
     *("%d %b %Y", "%d-%b-%Y", "%b %d %Y"),
-    "%Y%m%d",
+    *(form for mark in "-/." for form in (f"%d{mark}%m{mark}%y", f"%m{mark}%d{mark}%y", f"%y{mark}%m{mark}%d")),
+    *("%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%Y-%b-%d", "%Y%m%d", "%Y-%m", "%b %Y"),
 )
 # A day, then perhaps a time of day, then perhaps a zone.
 _STAMP = (
@@ -19,12 +20,21 @@ _STAMP = (
     r"(?:(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d)(?:[.,](?<fraction>\d{1,9}))?)?"
     r" ?(?<half>[AP]M)? ?(?<zone>Z|UTC|GMT|(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
 )
-DATE_LIKE = r"^\s*(\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d)"
+DATE_LIKE = (
+    r"(?i)^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)(\D|$)|\d\d?:\d\d"
+    r"|\d\d?[ -][a-z]{3,9}[ -]\d\d|[a-z]{3,9} \d\d?,? \d{4})"
+)
+_WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_DIGIT_FORMS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_SERIAL_OF_1970, _LAST_SERIAL = 25_569, 2_958_466
 _ISO_FORMS = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
 
 
 def parse_times(column: pl.Series, name: str, form: str | None = None) -> pl.Series:
-    """A column as numbers, dates, or durations since midnight where it has times of day alone."""
+    """A column as numbers, dates, or durations since midnight where it has times of day alone.
+
+    `form` is a strftime format, of the whole cell or of its day alone.
+    """
     if column.dtype in (pl.Datetime, pl.Duration, pl.Date):
         return column if column.dtype != pl.Date else column.cast(pl.Datetime)
     if column.dtype == pl.Object:
@@ -33,13 +43,46 @@ def parse_times(column: pl.Series, name: str, form: str | None = None) -> pl.Ser
     if text.has_nulls():
         raise InputError(f"{name} is blank; every row needs a time", text.is_null().arg_true()[0])
     if form:
-        return _complete(text.str.to_datetime(form, strict=False), text, name)
+        return _in_form(text, name, form)
     if text.head(1).cast(pl.Float64, strict=False)[0] is not None:
         whole = text.cast(pl.Int64, strict=False)
         return _complete(text.cast(pl.Float64, strict=False), text, name) if whole.has_nulls() else whole
     if re.match(r"\d{4}-\d\d-\d\d", text[0]) and (quickly := _as_iso(text)) is not None:
         return quickly
     return _in_parts(text, name)
+
+
+def from_serial(days: pl.Series, name: str) -> pl.Series:
+    """A spreadsheet's day numbers as dates, to the millisecond as it keeps them."""
+    if (outside := ~days.is_between(0, _LAST_SERIAL)).any():
+        row = outside.arg_true()[0]
+        raise InputError(f"{name} holds {days[row]}, which is no spreadsheet's date", row)
+    milliseconds = ((days.cast(float) - _SERIAL_OF_1970) * 86_400_000).round().cast(pl.Int64)
+    return (1000 * milliseconds).cast(pl.Datetime("us"))
+
+
+def from_digits(numbers: pl.Series) -> pl.Series:
+    """Whole numbers such as 20240331 as dates, if every one of them is a date of our age."""
+    first = str(numbers[0])
+    if not (numbers.dtype.is_integer() and len(first) in _DIGIT_FORMS and first.startswith(("19", "20"))):
+        return numbers
+    text = numbers.cast(pl.String)
+    dates = text.str.to_datetime(_DIGIT_FORMS[len(first)], strict=False)
+    if dates.has_nulls() or (text.str.len_bytes() != len(first)).any():
+        return numbers
+    return dates.dt.date() if len(first) == 8 else dates
+
+
+def _in_form(text: pl.Series, name: str, form: str) -> pl.Series:
+    if not re.search("%[YyFDxcs+]", form):
+        raise InputError(f"--date-format takes serial, number or a format with a year, such as %d/%m/%Y, not {form!r}")
+    form = form.replace(".%f", "%.f")  # to Polars, %f counts nanoseconds; to Python and its users, it is a fraction
+    try:
+        if re.search("%[HIklTRXcs+]", form):
+            return _complete(text.str.to_datetime(form, strict=False), text, name, form)
+        return _in_parts(text, name, form)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"--date-format {form} cannot be used: {str(error).splitlines()[0]}") from None
 
 
 def _as_iso(text: pl.Series) -> pl.Series | None:
@@ -52,8 +95,9 @@ def _as_iso(text: pl.Series) -> pl.Series | None:
     return None
 
 
-def _in_parts(text: pl.Series, name: str) -> pl.Series:
-    parts = text.str.replace_all(r",? +", " ").str.extract_groups(_STAMP).struct.unnest()
+def _in_parts(text: pl.Series, name: str, form: str | None = None) -> pl.Series:
+    spaced = text.str.replace_all(r",?\s+", " ")
+    parts = (spaced if form else spaced.str.replace(_WEEKDAY, "")).str.extract_groups(_STAMP).struct.unnest()
 
     def count(part: str) -> pl.Series:
         return parts[part].cast(pl.Int64).fill_null(0)
@@ -71,7 +115,7 @@ def _in_parts(text: pl.Series, name: str) -> pl.Series:
     if not dated[0]:
         _complete(_unless(dated, parts["hour"]), text, name)
         return _within_one_day(since_midnight, text, name)
-    days = _days(parts["day"], text, name)
+    days = _days(parts["day"], text, name, form)
     _complete(_unless(count("hour") > 24 - 12 * half.is_not_null().cast(int), days), text, name)
     if zoned.any() and not zoned.all():
         row = (zoned != zoned[0]).arg_true()[0]
@@ -91,18 +135,19 @@ def _within_one_day(times: pl.Series, text: pl.Series, name: str) -> pl.Series:
     return times
 
 
-def _days(days: pl.Series, text: pl.Series, name: str) -> pl.Series:
+def _days(days: pl.Series, text: pl.Series, name: str, form: str | None) -> pl.Series:
     distinct = days.unique(maintain_order=True)
-    readings = [distinct.str.to_date(form, strict=False) for form in _DAYS]
-    readings = [_unless(dates.dt.year() < 1000, dates) for dates in readings]  # a year cut short
-    best = min(readings, key=lambda dates: dates.null_count())
-    parsed = _complete(days.replace_strict(distinct, best, return_dtype=pl.Date), text, name)
-    for other in readings:
+    forms = [re.sub(r",?\s+", " ", form)] if form else _DAYS
+    readings = {each: distinct.str.to_date(each, strict=False) for each in forms}
+    readings = {each: _unless(dates.dt.year() < 1000, dates) for each, dates in readings.items()}  # a year cut short
+    chosen, best = min(readings.items(), key=lambda reading: reading[1].null_count())
+    parsed = _complete(days.replace_strict(distinct, best, return_dtype=pl.Date), text, name, form)
+    for rival, other in readings.items():
         if not other.has_nulls() and (other != best).any():
             row = (days == distinct[(other != best).arg_true()[0]]).arg_true()[0]
-            raise InputError(
-                f"{name} holds {text[row]!r}, and no row tells day from month; write dates as 2024-03-31", row
-            )
+            doubt = "which part is the year" if "%y" in chosen and rival.startswith("%y") else "day from month"
+            advice = f"write dates as 2024-03-31, or give a command --date-format {chosen} or {rival}"
+            raise InputError(f"{name} holds {text[row]!r}, and no row tells {doubt}; {advice}", row)
     return parsed
 
 
@@ -110,9 +155,10 @@ def _unless(faulty: pl.Series, values: pl.Series) -> pl.Series:
     return pl.select(pl.when(~faulty).then(values)).to_series()
 
 
-def _complete(parsed: pl.Series, text: pl.Series, name: str) -> pl.Series:
+def _complete(parsed: pl.Series, text: pl.Series, name: str, form: str | None = None) -> pl.Series:
     if parsed.has_nulls():
         row = parsed.is_null().arg_true()[0]
-        advice = "times are all numbers, or all dates such as 2024-03-31 14:05:00"
+        usual = "times are all numbers, or all dates such as 2024-03-31 14:05:00 or as a command's --date-format says"
+        advice = f"it is no date of the form {form}" if form else usual
         raise InputError(f"{name} holds {text[row]!r}, which cannot be read as a time; {advice}", row)
     return parsed

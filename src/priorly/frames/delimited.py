@@ -2,7 +2,9 @@
 
 import csv
 import io
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -16,54 +18,91 @@ _HEAD_LENGTH = 1 << 22
 
 
 def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> Grid:
-    text = _decoded(path, encoding)
+    text = decoded(path.read_bytes(), encoding, str(path)).rstrip("\0\x1a")  # what a logger pads a file with
     lines = list(islice(io.StringIO(text[:_HEAD_LENGTH], newline=""), HEAD_ROWS))
     if not "".join(lines).strip():
         raise InputError(f"{path} has no rows")
-    headers = {mark: find_header([split(line, mark) for line in lines], wanted) for mark in SEPARATORS}
+    heads = {mark: _head(lines, mark) for mark in SEPARATORS}
+    headers = {mark: find_header([cells for _, cells in head], wanted) for mark, head in heads.items()}
     separator = max(headers, key=headers.__getitem__)
-    header = headers[separator][1]
-    names = header_names(split(lines[header], separator))
-    try:
-        cells = pl.read_csv(
-            text.encode(),
-            has_header=False,
-            separator=separator,
-            skip_lines=header,
-            schema={f"column_{i}": pl.String for i in range(len(names))},
-            eol_char="\r" if lines[header].endswith("\r") else "\n",
-        )
-    except pl.exceptions.PolarsError as error:
-        raise _malformed(path, text, header, separator, len(names)) or error from None
-    return Grid(names, cells[1:], header + 2, "line", separator)
+    above, header = heads[separator][headers[separator][1]]
+    names, body = header_names(header), text[sum(map(len, lines[:above])) :]
+    cells, starts = _regular(body, separator, len(names)) or _irregular(body, separator, len(names), path, above)
+    return Grid(names, cells, starts + (above + 1), "line", separator).rows(slice(1, None))
 
 
-def split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-
-
-def _decoded(path: Path, encoding: str | None) -> str:
+def decoded(raw: bytes, encoding: str | None, source: str) -> str:
+    """Bytes as text: UTF-8, UTF-16 with its byte-order mark, or Windows-1252, unless an `encoding` is named."""
     from bs4.dammit import UnicodeDammit
 
-    raw = path.read_bytes()
+    if encoding or not raw:
+        try:
+            return raw.decode(known_encoding(encoding or "utf-8")).removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise InputError(f"{source} is not {encoding} text: {error}") from None
+    logging.getLogger("bs4.dammit").disabled = True  # its warning is our refusal
+    found = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"])
+    text = found.unicode_markup or ""
+    if found.contains_replacement_characters or "\0" in text[:1000].partition("\n")[0]:
+        raise InputError(f"{source} cannot be read as text; if it is text, name its encoding with --encoding")
+    return text
+
+
+def known_encoding(encoding: str) -> str:
     try:
-        text = (
-            raw.decode(encoding) if encoding else UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup
-        )
-    except LookupError:
+        "".encode(encoding)
+    except (LookupError, ValueError):
         raise InputError(f"--encoding {encoding} names no encoding; try utf-8, utf-16 or cp1252") from None
-    except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} text: {error}") from None
-    if text is None or "\0" in text[:1000]:
-        raise InputError(f"{path} cannot be read as text; if it is text, name its encoding with --encoding")
-    return text.removeprefix("\ufeff")
+    return encoding
 
 
-def _malformed(path: Path, text: str, header: int, separator: str, columns: int) -> InputError | None:
-    """Polars does not say which line it stopped at, so look for it."""
-    for number, line in islice(enumerate(io.StringIO(text, newline=""), 1), header, None):
-        if (count := len(split(line, separator))) > columns:
-            return InputError(f"{path}, line {number}, has {count} cells, but the header has {columns}")
-        if line.count('"') % 2:
-            return InputError(f"{path}, line {number}, opens a quote that it does not close")
-    return None
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, with the number of lines above it. A quoted cell may run over several."""
+    reader, above = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    for cells in reader:
+        yield above, cells
+        above = reader.line_num
+
+
+def _head(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+    head: list[tuple[int, list[str]]] = []
+    with suppress(csv.Error):  # a quote left open, or a cell far too long for a header
+        head.extend(_records(lines, separator))
+    return head or [(0, [""])]
+
+
+def _regular(body: str, separator: str, width: int) -> tuple[pl.DataFrame, pl.Series] | None:
+    """The cells and each row's line, by Polars, if the text keeps to the letter of CSV."""
+    if "\r" in body and body.count("\r") != body.count("\r\n"):
+        return None
+    schema = {f"column_{k}": pl.String for k in range(width)}
+    try:
+        cells = pl.read_csv(body.encode(), has_header=False, separator=separator, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None
+    if '"' in body:
+        lines = body.count("\n") + (not body.endswith("\n"))
+        if len(cells) != lines or cells.select(pl.any_horizontal(pl.all().str.contains(r'^\s+"').any())).item():
+            return None
+    return cells, pl.int_range(len(cells), dtype=pl.UInt32, eager=True)
+
+
+def _irregular(body: str, separator: str, width: int, path: Path, above: int) -> tuple[pl.DataFrame, pl.Series]:
+    """The same, more slowly, for a stray quote, a space before one, a spare separator or a line break in a cell."""
+    starts, rows, last = [], [], -1
+    try:
+        for last, cells in _records(io.StringIO(body + "\n\0", newline=""), separator):
+            if "".join(cells[width:]).strip():
+                place = f"{path}, line {above + last + 1}"
+                raise InputError(f"{place}, has {len(cells)} cells, but the header has {width}")
+            starts.append(last)
+            rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
+    except csv.Error:
+        place = f"{path}, after line {above + last + 1}"
+        raise InputError(
+            f"{place}, has a quote left open or a cell of over {csv.field_size_limit():,} letters"
+        ) from None
+    if rows.pop()[0] != "\0":  # the mark after the last line fell inside a cell
+        raise InputError(f"{path}, line {above + last + 1}, opens a quote that it does not close")
+    schema = {f"column_{k}": pl.String for k in range(width)}
+    return pl.DataFrame(rows, schema, orient="row"), pl.Series(starts[:-1], dtype=pl.UInt32)

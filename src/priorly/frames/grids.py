@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_high
+from typing import Any
 
 import polars as pl
 
@@ -20,13 +21,23 @@ class Grid:
 
     names: list[str]  # blank for a column that has none
     cells: pl.DataFrame
-    first: int  # the number by which the file knows the first of these rows
+    places: pl.Series  # the number by which the file knows each row
     place: str = "row"  # what the file calls a row
     separator: str | None = None  # of a text file
+    stored: pl.DataFrame | None = None  # which cells a workbook stores as numbers, not as text
+
+    def rows(self, kept: slice | pl.Series) -> "Grid":
+        def taken(part: Any) -> Any:
+            return None if part is None else part[kept] if isinstance(kept, slice) else part.filter(kept)
+
+        return replace(self, cells=taken(self.cells), places=taken(self.places), stored=taken(self.stored))
+
+    def stored_numbers(self, name: str) -> pl.Series | None:
+        return self.stored[:, self.names.index(name)] if self.stored is not None and name in self.names else None
 
 
 def header_names(row: Row) -> list[str]:
-    return [unguarded((cell or "").strip().strip('"')) for cell in row]
+    return [unguarded(" ".join((cell or "").splitlines()).strip()) for cell in row]
 
 
 def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[tuple[int, ...], int]:
@@ -38,7 +49,7 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[tuple[int, 
     filled = [k for k, extent in enumerate(extents) if extent]
     if not filled:
         return (0,), 0
-    width = median_high(extents[k] for k in filled)
+    width, longest = median_high(extents[k] for k in filled), max(map(len, rows))
 
     def score(k: int, below: int) -> tuple[int, ...]:
         names = {plain_name(name) for name in header_names(rows[k])}
@@ -46,6 +57,6 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[tuple[int, 
         found = sum(plain_name(name) in names for name in wanted)
         table = len(rows[k]) > 1 and len(rows[below]) > 1
         spaced = width == 1 and below > k + 1  # only a gap tells a title from the name of a lone column
-        return found, table, min(words, width), min(extents[k], width), not spaced, -k
+        return found, table, min(words, width), min(extents[k], width), not spaced, -k, len(rows[k]) == longest
 
     return max((score(k, below), k) for k, below in zip(filled, [*filled[1:], filled[-1]], strict=True))

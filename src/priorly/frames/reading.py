@@ -1,22 +1,26 @@
 """A CSV, TSV, xlsx or Parquet file as a frame of the columns that a command asked for."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import call
 from pathlib import Path
 
 import polars as pl
 
+from priorly import tasks
 from priorly.errors import InputError, PriorlyError
 from priorly.frames.asking import Spelling, Wanted
-from priorly.frames.cells import is_units
+from priorly.frames.cells import NUMBER_LIKE
 from priorly.frames.columns import ColumnReader
 from priorly.frames.delimited import read_delimited
 from priorly.frames.grids import Grid
-from priorly.frames.tables import match_name
+from priorly.frames.padding import without_padding
+from priorly.frames.tables import match_name, plain_name
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_WORKBOOKS = (".xlsx", ".xlsm")
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,6 @@ class Sheet:
     frame: pl.DataFrame  # the columns asked for, in the file's order and under the file's names
     path: Path
     grid: Grid
-    places: pl.Series  # the number by which the file knows each row
     reader: ColumnReader
 
     def name(self, name: str) -> str:
@@ -45,32 +48,35 @@ class Sheet:
         except PriorlyError as error:
             if error.row is None:
                 raise
-            raise type(error)(f"{self.path}, {self.grid.place} {self.places[error.row]}: {error.cause}") from None
+            raise type(error)(f"{self.path}, {self.grid.place} {self.grid.places[error.row]}: {error.cause}") from None
 
 
 def read_sheet(path: Path, wanted: Wanted, spelling: Spelling) -> Sheet:
     grid = _read_grid(path, wanted, spelling)
     for name in wanted.names:
-        match_name(name, grid.names)
-    places = pl.int_range(grid.first, grid.first + len(grid.cells), dtype=pl.UInt32, eager=True)
+        match_name(name, [other for other in grid.names if other])
+    if not wanted.names and all(re.match(NUMBER_LIKE, name) for name in grid.names if name):
+        raise InputError(f"{path} starts with numbers; add a first row that names the columns")
     if path.suffix.lower() != ".parquet":
-        grid, places = _without_padding(grid, places, wanted)
+        grid = without_padding(grid, wanted)
     if grid.cells.is_empty():
         raise InputError(f"{path} has no rows")
-    sheet = Sheet(pl.DataFrame(), path, grid, places, ColumnReader(spelling, grid.separator))
+    sheet = Sheet(pl.DataFrame(), path, grid, ColumnReader(grid, spelling))
     with sheet.naming_rows():
-        return replace(sheet, frame=pl.DataFrame([read() for read in _readings(sheet, wanted)]))
+        return replace(sheet, frame=pl.DataFrame(tasks.in_parallel(call, _readings(sheet, wanted))))
 
 
 def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
     suffix = path.suffix.lower()
     if spelling.sheet is not None and suffix not in _WORKBOOKS:
         raise InputError(f"--sheet is for a workbook, and {path} is not one")
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"cannot read {path}: save it as xlsx or CSV")
     try:
         if suffix == ".parquet":
             with path.open("rb") as file:
                 cells = pl.read_parquet(file)
-            return Grid(cells.columns, cells, first=1)
+            return Grid(cells.columns, cells, pl.int_range(1, len(cells) + 1, eager=True))
         if suffix in _WORKBOOKS:
             from priorly.frames.workbooks import read_workbook
 
@@ -82,23 +88,10 @@ def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
         raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
 
 
-def _without_padding(grid: Grid, places: pl.Series, wanted: Wanted) -> tuple[Grid, pl.Series]:
-    """Drop blank rows and a row of units."""
-    cells = grid.cells
-    blank = cells.select(pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")).to_series()
-    # Without a time each row is a step, so a blank one is a missing reading if the file has only readings.
-    if wanted.time is None and sum(map(bool, grid.names)) <= len(wanted.numbers):
-        blank = blank.cum_min(reverse=True) | blank.cum_min()
-    if blank.any():
-        cells, places = cells.filter(~blank), places.filter(~blank)
-    if is_units(cells.head(20).rows(), timed=wanted.time is not None):
-        cells, places = cells[1:], places[1:]
-    return replace(grid, cells=cells), places
-
-
 def _readings(sheet: Sheet, wanted: Wanted) -> list[Callable[[], pl.Series]]:
     reader, grid = sheet.reader, sheet.grid
     kinds = [
+        ([name for name in wanted.optional if plain_name(name) in map(plain_name, grid.names)], reader.numbers),
         (wanted.either, reader.either),
         (wanted.labels, reader.labels),
         (wanted.ids, reader.ids),

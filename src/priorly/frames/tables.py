@@ -1,5 +1,6 @@
 """A pandas, Polars or PyArrow frame or a dict of columns, read by name, and frames of the same kind made from it."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,24 @@ from priorly.frames.arrays import as_numbers, not_a_number
 if TYPE_CHECKING:
     import polars as pl
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a")
+MISSING = (
+    "",
+    "na",
+    "n/a",
+    "nan",
+    "null",
+    "none",
+    "#n/a",
+    "<na>",
+    "n.a.",
+    "\\n",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    "?",
+    ".",
+)
 
 
 def is_table(data: Any) -> bool:
@@ -22,7 +40,7 @@ def is_table(data: Any) -> bool:
 
 
 def plain_name(name: Any) -> str:
-    return str(name).strip().casefold()
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def match_name(name: Any, names: list[Any]) -> Any:
