@@ -13,6 +13,7 @@ from priorly.reports.terminal import progress
 
 if TYPE_CHECKING:
     from priorly.frames.reading import Sheet
+    from priorly.workflows.recipes import Recipe
 
 EXAMPLES = """\b
 Examples:
@@ -26,7 +27,9 @@ _TIME_NAME = r"(?i)(^|[\W_])(t|ts|time|timestamp|datetime|date|when|year|epoch|s
 @reads_files
 def command(
     file: FileArgument,
-    measure: Annotated[list[str], Option(metavar="COL", help="A column of readings. Repeat it for each axis.")],
+    measure: Annotated[
+        list[str] | None, Option(metavar="COL", help="A column of readings. Repeat it for each axis.")
+    ] = None,
     time: Annotated[
         str | None, Option(metavar="COL", help="Numbers or dates. Without it, each row is one step.")
     ] = None,
@@ -69,25 +72,29 @@ def command(
 ) -> None:
     """Fit the noise in a log, and estimate its track with error bars."""
     outputs = Outputs(output, report, json, inputs=[file, *model_file(model)])
+    options = {"time": time, "measures": measure or None, "inputs": inputs or None, "by": by, "gate": gate}
+    chosen = {"method": method, "particles": particles, "rng": seed}
+    options |= {name: value for name, value in chosen.items() if value is not None}
     fixed = parse_settings(settings or [])
     with progress():
-        accuracies = [name for name in _as_list(fixed.get("noise_sd")) if isinstance(name, str)]
-        table = read(file, Wanted(time, [*measure, *(inputs or []), *accuracies], ids=[by] if by else []), spelling)
-        outputs.expect_rows(len(table.frame) + forecast)
+        from priorly.workflows.recipes import Recipe
         from priorly.workflows.tracking import run_tracking
 
-        options = {"time": time, "measures": measure, "inputs": inputs or None, "by": by, "gate": gate}
-        chosen = {"method": method, "particles": particles, "rng": seed}
-        options |= {name: value for name, value in chosen.items() if value is not None}
+        recipe = Recipe.of(load_model(model), fixed, len(measure or []))
+        table = read(file, wanted := _wanted(recipe, options), spelling)
+        outputs.expect_rows(len(table.frame) + forecast)
         with table.naming_rows():
-            result = run_tracking(table.frame, load_model(model), fixed, smooth, forecast, **options)
-        result = replace(result, notes=() if time else _unnamed_time(table, [*measure, by or ""]))
+            result = run_tracking(table.frame, recipe, smooth, forecast, **options)
+        result = replace(result, notes=() if time else _unnamed_time(table, [*wanted.names, *wanted.optional]))
         outputs.write_files(result, file.name)
     outputs.print(result)
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _wanted(recipe: "Recipe", options: dict[str, Any]) -> Wanted:
+    noise = recipe.fixed.get("noise_sd")
+    accuracies = [name for name in (noise if isinstance(noise, list) else [noise]) if isinstance(name, str)]
+    numbers = [*(options["measures"] or []), *(options["inputs"] or []), *accuracies]
+    return Wanted(options["time"], numbers, by=options["by"], optional=recipe.draft().columns())
 
 
 def _unnamed_time(table: "Sheet", used: list[str]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ FORMAT, VERSION = "priorly-tracker", 1
 LARGEST_FILE = 1 << 30
 
 
-def write(path: PathLike, trackers: Mapping[Any, "Tracker"]) -> None:
+def write(path: PathLike, trackers: Mapping[Any, "Tracker"], **sections: Any) -> None:
     """Save one or more trackers of one model, each under its group's name or None, whole or not at all."""
     first = next(iter(trackers.values()))
     document = {
@@ -30,6 +30,7 @@ def write(path: PathLike, trackers: Mapping[Any, "Tracker"]) -> None:
         "measures": first.measures,
         "gate": first.gate,
         "trackers": [{"group": group, **tracker.to_dict()} for group, tracker in trackers.items()],
+        **sections,
     }
     with replacing(path) as file:
         file.write(json.dumps(document, allow_nan=False).encode() + b"\n")

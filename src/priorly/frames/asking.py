@@ -23,10 +23,11 @@ class Wanted:
     ids: Sequence[str] = ()  # text as it is, so that 007 and NA are names
     labels: Sequence[str] = ()  # text, in which NA and its kin are missing
     either: Sequence[str] = ()  # numbers if all its cells are, or else labels
+    by: str | None = None  # as an id, unless the file gives it a type
     optional: Sequence[str] = ()  # numbers, if the file has such a column
     others: bool = False  # every other column too, as the numbers, dates or labels that its cells show
 
     @property
     def names(self) -> list[str]:
         """The columns that the file must have."""
-        return [*filter(None, [self.time]), *self.numbers, *self.ids, *self.labels, *self.either]
+        return [*filter(None, [self.time, self.by]), *self.numbers, *self.ids, *self.labels, *self.either]

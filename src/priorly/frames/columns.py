@@ -68,6 +68,9 @@ class ColumnReader:
             return text
         return self._unguarded(text.str.strip_chars().replace("", None)).str.normalize("NFC")
 
+    def groups(self, cells: pl.Series) -> pl.Series:
+        return self.ids(cells) if cells.dtype == pl.String or cells.dtype.is_nested() else cells
+
     def labels(self, cells: pl.Series) -> pl.Series:
         text = self.ids(cells)
         return text.set(text.str.to_lowercase().is_in(NO_LABEL).fill_null(False), None)

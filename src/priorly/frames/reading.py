@@ -95,6 +95,7 @@ def _readings(sheet: Sheet, wanted: Wanted) -> list[Callable[[], pl.Series]]:
         (wanted.either, reader.either),
         (wanted.labels, reader.labels),
         (wanted.ids, reader.ids),
+        ([wanted.by] if wanted.by else [], reader.groups),
         (wanted.numbers, reader.numbers),
         ([wanted.time] if wanted.time else [], reader.times),
     ]

@@ -1,24 +1,16 @@
 """The main job: choose a model, fit what is open, filter or smooth, and forecast."""
 
-import inspect
-import numbers
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from priorly import tasks
-from priorly.errors import InputError, unknown
 from priorly.filters.model import Model
-from priorly.filters.ready_made import Kinematic
 from priorly.filters.track import Track
-from priorly.fitting.fit import fit
 from priorly.fitting.result import Fit
 from priorly.summary import Summarised, Summary, plus_minus
-from priorly.workflows.choosing import READY_MADE, score_models
-
-_NOISES = ("process_sd", "noise_sd")
+from priorly.workflows.recipes import Recipe
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -87,56 +79,12 @@ def _latest(name: str, track: Track | None) -> dict[str, Any]:
     return {name: track.fields_at(track.log.numbers(len(track.log) - 1))}
 
 
-def run_tracking(
-    table: pl.DataFrame, make: Any, settings: Mapping[str, Any], smooth: bool, forecast: int, **options: Any
-) -> Tracking:
-    """`make` is a model, a function that makes one, or None to choose among the ready-made ones.
-
-    `settings` fixes parameters, and the rest are fitted. `options` are those of `filter`.
-    """
-    data, fixed, scores, start = table, dict(settings), {}, None
-    if make is None or (isinstance(make, type) and issubclass(make, Kinematic)):
-        for name in fixed.keys() - {*_NOISES, "axes"}:
-            raise unknown("parameter", name, _NOISES)
-        fixed.setdefault("axes", len(options["measures"]))
-        likelihood = (make or READY_MADE["local_level"]).prepare(table, fixed, **options)
-        data, options = likelihood.whole, {"gate": likelihood.gate, **likelihood.options}  # type: ignore[assignment]
-        if make is None:
-            tasks.start("Choosing a model")
-            scores = score_models(likelihood, fixed)
-            make = READY_MADE[max(scores, key=scores.__getitem__)]
-        open_ended = not fixed.keys() >= set(_NOISES)
-    elif isinstance(make, Model):
-        if fixed:
-            raise InputError(
-                f"the model is ready built, so {next(iter(fixed))} cannot be set; name a function that makes it"
-            )
-        open_ended = False
-    else:
-        start = _defaults(make, fixed)
-        open_ended = bool(start)
-
-    tasks.start("Fitting the noise")
-    fitted = fit(make, data, start, fixed, **options) if open_ended else None
-    model = fitted.model if fitted else make if isinstance(make, Model) else make(**fixed)
-    if not isinstance(model, Model):
-        raise InputError(f"the model's function returns a {type(model).__name__}, not a model")
+def run_tracking(table: pl.DataFrame, recipe: Recipe, smooth: bool, forecast: int, **options: Any) -> Tracking:
+    """`options` are those of `filter`."""
+    likelihood = recipe.draft().likelihood(table, **options)
+    log, options = likelihood.whole, {"gate": likelihood.gate, **likelihood.options}
+    recipe, scores = recipe.chosen(likelihood)
+    model, fitted = recipe.fitted(log, **options)
     tasks.start("Smoothing" if smooth else "Filtering", len(table))
-    track = (model.smooth if smooth else model.filter)(data, **options)
+    track = (model.smooth if smooth else model.filter)(log, **options)
     return Tracking(model, track, fitted, scores, track.forecast(forecast) if forecast else None)
-
-
-def _defaults(make: Any, fixed: Mapping[str, Any]) -> dict[str, Any]:
-    """Where the fit of a user's function starts: at each open parameter's default, if that is a number."""
-    parameters = inspect.signature(make).parameters
-    for name in fixed.keys() - parameters.keys():
-        raise unknown("parameter", name, parameters)
-    defaults = {name: parameter.default for name, parameter in parameters.items() if name not in fixed}
-    for name, default in defaults.items():
-        if default is inspect.Parameter.empty:
-            raise InputError(f"the model's {name} has no value: set it, or give it a default for the fit to start from")
-    return {
-        name: default
-        for name, default in defaults.items()
-        if isinstance(default, numbers.Real) and not isinstance(default, bool)
-    }
