@@ -13,6 +13,8 @@ from scipy import special
 import priorly as pr
 from priorly.formulas.function import Function
 from priorly.formulas.parsing import Formula
+from priorly.formulas.program import Program
+from priorly.formulas.tape import Tape
 from priorly.formulas.tracing import with_number, with_vector
 
 POINTS = np.array([[0.13, 0.47, 0.81]])
@@ -129,3 +131,26 @@ def test_formulas_read_as_in_mathematics(text, value):
 def test_anything_but_arithmetic_is_refused(text):
     with pytest.raises(pr.InputError):
         Formula(text)
+
+
+EDGES = [0.0, -0.0, 1.0, -1.0, 5e-324, 1e-300, 1e-170, 1e170, 1.7e308, -1.7e308, 709.5, -745.0, np.inf, -np.inf, np.nan]
+IN_PACKETS = "exp log log1p sin cos sqrt negative floor rint arctan2 hypot minimum maximum less less_equal equal"
+
+
+@pytest.mark.parametrize("name", IN_PACKETS.split())
+def test_operations_in_packets_keep_every_digit_and_every_special_case(name):
+    f, rng = getattr(np, name), np.random.default_rng(0)
+    spread = rng.normal(size=(2, 20_000)) * 10 ** rng.uniform(-3, 3, (2, 20_000))
+    near = np.arange(-999, 999) * np.pi / 2, 1 + rng.normal(size=1998) * 1e-9
+    points = np.hstack([spread, spread**9, near, near[::-1], np.reshape(np.meshgrid(EDGES, EDGES), (2, -1))])[: f.nin]
+    with np.errstate(all="ignore"):
+        expected = f(*points.astype(np.longdouble)).astype(float)
+    assert_allclose(Program([f(*Tape().inputs(f.nin))], f.nin)(points)[0], expected, rtol=5e-16)
+
+
+@pytest.mark.parametrize("points", [1, 7, 1000])
+def test_shared_inputs_are_one_number_for_all_points(points):
+    (x,), a, b = (tape := Tape()).inputs(1), tape.shared(0), tape.shared(1)
+    values = np.linspace(0, 1, points)
+    found = Program([np.exp(a) * x + b, np.sin(b), x], 1)(values[None], np.array([0.5, 2.0]))
+    assert_allclose(found, [np.exp(0.5) * values + 2, np.full(points, np.sin(2)), values])

@@ -44,6 +44,7 @@ class Model(Summarised):
     `options`, such as `method`, go to `engine`.
     """
 
+    labelled = False  # its readings may be labels as well as numbers
     divisible = True  # a part of a log can be run by itself, as it cannot if the model has a matrix for each row
 
     @abstractmethod

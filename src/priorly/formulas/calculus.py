@@ -42,7 +42,9 @@ _PARTIALS: dict[Op, tuple[Callable[..., Any], ...]] = {
     Op.ERF: (lambda y, a: _ERF * np.exp(-a * a),),
     Op.ERFC: (lambda y, a: -_ERF * np.exp(-a * a),),
     Op.GAMMALN: (lambda y, a: y.tape.record(Op.PSI, a),),
+    Op.PSI: (lambda y, a: y.tape.record(Op.TRIGAMMA, a),),
 }
+_LINEAR_BUT_FOR = {Op.DIVIDE: 1, Op.WHERE: 0}  # the operand that has to be constant
 _STEPS = {Op.SIGN, Op.FLOOR, Op.RINT, Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
 
 
@@ -76,16 +78,21 @@ def _chain(node: Node, slopes: list[Any]) -> Any:
 
 
 def degrees(outputs: Sequence[Node]) -> list[float]:
-    """For each output: 0 if it is constant, 1 if it is linear in the inputs (plus a constant), and otherwise more."""
+    """For each output: 0 if it is constant, 1 if it is linear in the inputs (plus a constant), and otherwise more.
+
+    Shared inputs count as constants.
+    """
     found: dict[int, float] = {}
     for node in ancestry(outputs):
         each = [found[operand.index] for operand in node.operands]
         if node.op == Op.MULTIPLY:
             found[node.index] = sum(each)
-        elif node.op in (Op.ADD, Op.SUBTRACT, Op.NEGATIVE) or (node.op == Op.DIVIDE and each[1] == 0):
+        elif node.op in (Op.ADD, Op.SUBTRACT, Op.NEGATIVE) or (
+            node.op in _LINEAR_BUT_FOR and not each[_LINEAR_BUT_FOR[node.op]]
+        ):
             found[node.index] = max(each)
         else:
-            found[node.index] = 1 if node.op == Op.INPUT else math.inf if any(each) else 0
+            found[node.index] = node.value >= 0 if node.op == Op.INPUT else math.inf if any(each) else 0
     return [found[node.index] for node in outputs]
 
 

@@ -29,10 +29,8 @@ class Tape:
         self._known: dict[tuple[Any, ...], Node] = {}
 
     def record(self, op: Op, *operands: Any, value: float = 0.0) -> "Node":
-        nodes = tuple(each if isinstance(each, Node) else self._constant(each) for each in operands)
-        if any(node.tape is not self for node in nodes):
-            raise Untraceable("it keeps a value from an earlier call")
-        key = (op, value.hex(), *(node.index for node in nodes))
+        nodes = tuple(map(self.node, operands))
+        key = (op, value.hex(), *[node.index for node in nodes])
         if key not in self._known:
             if len(self.nodes) == MOST_OPERATIONS:
                 raise Untraceable(f"it takes over {MOST_OPERATIONS:,} operations")
@@ -40,17 +38,37 @@ class Tape:
             self.nodes.append(self._known[key])
         return self._known[key]
 
-    def _constant(self, value: Any) -> "Node":
+    def node(self, value: Any) -> "Node":
+        """A node or a plain number as a node."""
+        if isinstance(value, Node):
+            if value.tape is not self:
+                raise Untraceable("it keeps a value from an earlier call")
+            return value
         if not isinstance(value, (float, int, np.bool_, numbers.Real)):
             raise Untraceable(f"it computes with a {type(value).__name__}")
         return self.record(Op.CONSTANT, value=float(value))
 
-    def node(self, value: Any) -> "Node":
-        """A node or a plain number as a node."""
-        return value if isinstance(value, Node) else self._constant(value)
-
     def inputs(self, count: int) -> list["Node"]:
         return [self.record(Op.INPUT, value=float(k)) for k in range(count)]
+
+    def shared(self, index: int) -> "Node":
+        """An input that is one number for all the points at which the others are given."""
+        return self.record(Op.INPUT, value=-1.0 - index)
+
+    def contents(self) -> tuple[Any, ...]:
+        """A value that is equal for two tapes just if they hold the same operations."""
+        return tuple(self._known)
+
+
+def _operator(op: Op, general: Any, reflected: bool = False) -> Any:
+    """An arithmetic operator that spares plain operands NumPy's dispatch, which takes longer than the recording."""
+
+    def method(node: "Node", other: Any) -> Any:
+        if type(other) not in (Node, float, int):
+            return general(node, other)
+        return node.tape.record(op, other, node) if reflected else node.tape.record(op, node, other)
+
+    return method
 
 
 class Node(NDArrayOperatorsMixin):
@@ -87,6 +105,12 @@ class Node(NDArrayOperatorsMixin):
         raise Untraceable("it needs the actual number, as an `if` or a conversion does")
 
     __bool__ = __float__ = __int__ = __index__ = __round__ = __hash__ = _refuse
+    __add__ = _operator(Op.ADD, NDArrayOperatorsMixin.__add__)
+    __sub__ = _operator(Op.SUBTRACT, NDArrayOperatorsMixin.__sub__)
+    __mul__ = _operator(Op.MULTIPLY, NDArrayOperatorsMixin.__mul__)
+    __truediv__ = _operator(Op.DIVIDE, NDArrayOperatorsMixin.__truediv__)
+    __radd__ = _operator(Op.ADD, NDArrayOperatorsMixin.__radd__, reflected=True)
+    __rmul__ = _operator(Op.MULTIPLY, NDArrayOperatorsMixin.__rmul__, reflected=True)
 
 
 def has_nodes(values: Any) -> bool:
@@ -126,6 +150,10 @@ def clip(values: Any, a_min: Any = None, a_max: Any = None) -> Any:
     return values if a_max is None else apply(np.minimum, values, a_max)
 
 
+def _log_gamma(x: Any) -> Any:
+    return x.tape.record(Op.GAMMALN, x) if isinstance(x, Node) else math.lgamma(x)
+
+
 _IN_OTHER_TERMS: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
     "conjugate": lambda x: x,
@@ -153,6 +181,7 @@ _IN_OTHER_TERMS: dict[str, Callable[..., Any]] = {
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "logit": lambda x: np.log(x / (1 - x)),
     "ndtr": lambda x: x.tape.record(Op.ERFC, x * -math.sqrt(0.5)) / 2,
+    "betaln": lambda a, b: _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b),
     "xlogy": lambda x, y: where(x == 0, 0.0, x * np.log(y)),
     "xlog1py": lambda x, y: where(x == 0, 0.0, x * np.log1p(y)),
 }

@@ -147,6 +147,13 @@ def compiled(function: Function, *argument_types: numba.types.Type, vectorise: b
     return cast(Function, dispatcher.compile(argument_types))
 
 
+def entry_address(function: Callable[..., Any], *argument_types: numba.types.Type) -> int:
+    """Where `function` lies as machine code, for another kernel to call."""
+    entry = compiled(function, *argument_types)
+    (result,) = (each for owner in _loaded for each in owner.overloads.values() if each.entry_point is entry)
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
 @cache
 def _sources() -> bytes:
     return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))

@@ -45,3 +45,4 @@ class Op(IntEnum):
     ERFC = auto()
     GAMMALN = auto()
     PSI = auto()
+    TRIGAMMA = auto()
