@@ -237,3 +237,22 @@ def test_families_combine_within_themselves_and_tables_exactly():
 def test_bad_input_is_refused_by_name(message, sensor, readings):
     with pytest.raises(pr.InputError, match=message):
         pr.update(pr.Beta(1, 1), sensor, readings)
+
+
+def test_a_posterior_far_narrower_than_its_prior_has_its_moments():
+    posterior = pr.update(pr.Uniform(0, 1), lambda x: pr.Normal(x, 1e-9), [0.3, 0.3])
+    assert (posterior.mean, posterior.sd) == (approx(0.3), approx(1e-9 / math.sqrt(2), rel=1e-5, abs=0))
+
+
+def test_a_scipy_sensor_is_called_on_many_states_at_once():
+    calls, readings, grid = [], [0.3, 1.2, -0.4], np.linspace(-8, 8, 160_001)
+
+    def sensor(state):
+        calls.append(state)
+        return stats.laplace(state, 1)
+
+    with pytest.warns(pr.UntracedWarning):
+        posterior = pr.update(Z, sensor, readings)
+    weights = np.exp(-(grid**2) / 2 - np.abs(grid[:, None] - readings).sum(axis=1))
+    assert posterior.mean == approx(np.average(grid, weights=weights))
+    assert len(calls) < 200

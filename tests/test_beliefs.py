@@ -223,3 +223,11 @@ def test_scipys_normals_start_a_filter():
 def test_bad_input_is_refused_by_name(message, call):
     with pytest.raises(pr.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shape", [99, 101, 1e5, 1e9])
+def test_a_steep_weibull_keeps_the_digits_of_its_variance(shape):
+    with mpmath.workdps(60):
+        step = 1 / mpmath.mpf(shape)
+        exact = float(mpmath.gamma(1 + 2 * step) - mpmath.gamma(1 + step) ** 2)
+    assert pr.Weibull(shape, 1).var == approx(exact, rel=1e-9, abs=0)

@@ -194,3 +194,24 @@ def test_the_command_takes_every_spelling_of_an_input(run):
 )
 def test_the_command_refuses_bad_input(run, arguments, message):
     assert message in run(f"propagate {arguments}", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("base", "g", "at", "density"),
+    [(UNIT, "2 * x", 0, 0.5), (UNIT, "2 * x", 2, 0.5), (UNIT, "-x", 0, 1), (Z, abs, 0, math.sqrt(2 / math.pi))],
+)
+def test_a_density_holds_at_the_ends_of_its_range(base, g, at, density):
+    assert pr.transform(base, g).pdf(at) == near(density)
+
+
+def test_swings_and_rounding_in_a_tail_are_not_taken_for_divergence():
+    cauchy = pr.StudentT(1, 0, 1)
+    assert cauchy.expect(np.sin) == approx(0, abs=1e-6)
+    assert cauchy.expect(np.cos) == near(math.exp(-1))
+    assert math.isnan(cauchy.expect("x^2 * sin(x)"))
+    assert pr.transform(Z, "sin(x)^2 + cos(x)^2").var < 1e-30
+
+
+def test_skewed_inputs_are_blamed_for_their_shape_and_not_for_the_slopes():
+    (concern,) = pr.propagate("2 * a", a=pr.Exponential(1)).concerns
+    assert "not normal" in concern

@@ -1,6 +1,7 @@
 """The verbs that every belief has."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from priorly import tasks
 from priorly.errors import InputError, unknown
 from priorly.formulas.function import Function, as_callable
 from priorly.formulas.tracing import with_number, with_vector
@@ -42,6 +44,7 @@ class Belief(Summarised):
     dims: tuple[int, ...] = ()  # the shape of one outcome: () for a number, (n,) for a vector
     prior: "Belief | None" = None  # what it was updated from, for its picture
     origin: Any = None  # the propagation that it came from, whose inputs it brings along
+    _block = sys.maxsize  # how many points a hook takes at a time
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"a belief cannot be changed; make a new {type(self).__name__}")
@@ -178,8 +181,11 @@ class Belief(Summarised):
             return self._blanked(self._over(function, values), values)
 
     def _over(self, function: Curve, values: Floats) -> Floats:
-        """One of the hooks at all these values, which a subclass may share among the cores."""
-        return function(values)
+        """One of the hooks at all these values, in blocks that stay in the cache and are shared among the cores."""
+        if values.size <= self._block:
+            return function(values)
+        blocks = np.array_split(values.ravel(), -(-values.size // self._block))
+        return np.concatenate(list(tasks.in_parallel(function, blocks))).reshape(values.shape)
 
     def _blanked(self, found: Floats, asked: Floats) -> Any:
         """Answers with NaN where the question had it."""

@@ -1,6 +1,7 @@
 """A function of one variable, cut into the stretches on which it never turns back."""
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,9 +11,9 @@ import scipy
 from priorly.beliefs.belief import Curve
 from priorly.beliefs.continuous import Continuous
 from priorly.frames.arrays import Floats, Indices
-from priorly.statistics.searching import boundary, summit
+from priorly.statistics.searching import boundary, secant, summit
 
-_MOST_POINTS, _NEGLIGIBLE = 300_000, 1e-12
+_MOST_POINTS, _NEGLIGIBLE = 60_000, 1e-12
 
 
 class Crossings(NamedTuple):
@@ -41,9 +42,10 @@ class Branches:
             spans = [(a, b) for a, b in pairwise(np.union1d(cuts, [0, len(x) - 1])) if not undefined[a : b + 1].any()]
             self._signs = np.array([-1.0 if y[b] < y[a] else 1.0 for a, b in spans])
             # Each branch's values are turned to rise, and evened out where rounding made them dip.
-            self._tables = [
-                (a, np.maximum.accumulate(sign * y[a : b + 1])) for (a, b), sign in zip(spans, self._signs, strict=True)
-            ]
+            tables = [np.maximum.accumulate(s * y[a : b + 1]) for (a, b), s in zip(spans, self._signs, strict=True)]
+            self._least, self._most = np.array([(table[0], table[-1]) for table in tables]).reshape(-1, 2).T
+            self._keys = _paired(np.repeat(range(len(spans)), [*map(len, tables)]), np.concatenate([[], *tables]))
+            self._places = np.concatenate([np.arange(0), *(np.arange(a, b + 1) for a, b in spans)])
             ends = np.concatenate([[-math.inf], x[1:-1], [math.inf]])
             self.lows, self.highs = ends[np.array(spans, np.intp).reshape(-1, 2).T]
             self.mass = float(base._between(self.lows, self.highs).sum())
@@ -61,6 +63,8 @@ class Branches:
         scores = np.concatenate([np.linspace(-37, 37, 741), scipy.special.ndtri((np.arange(2039) + 0.5) / 2039)])
         x = np.concatenate([self._base.at_scores(scores), self._base.landmarks])
         x = np.unique(x[np.isfinite(x)])
+        ends = np.array([end for end in self._base.support if math.isfinite(end)])
+        x = np.union1d(x, ends[np.isfinite(self._g(ends))])
         x = np.union1d(x, [0.0] * bool(x[0] < 0 < x[-1]))  # where poles and kinks usually are
         y = self._g(x)
         while True:
@@ -93,30 +97,41 @@ class Branches:
         turns, firsts, signs = _turns(y)
         return summit(lambda tries: signs * self._at(tries), x[firsts], x[turns + 1])
 
+    def _past(self, levels: Floats, ends: Floats, reaching: bool) -> Any:
+        """As (levels, branches): whether the level lies further along the branch than this end of it."""
+        turned = self._signs * levels[:, None]
+        return np.where((self._signs > 0) != reaching, turned >= ends, turned > ends)
+
     def crossings(self, levels: Floats, reaching: bool) -> Crossings:
         """Where each branch goes above each level, or if `reaching` gets to it, or does the reverse."""
-        found = []
-        for branch, ((first, table), sign) in enumerate(zip(self._tables, self._signs, strict=True)):
-            at = np.searchsorted(table, sign * levels, "right" if (sign > 0) != reaching else "left")
-            inside = np.flatnonzero((at > 0) & (at < len(table)))
-            found.append([inside, np.full(len(inside), branch), first + at[inside]])
-        level, branches, at = map(np.concatenate, zip(*found, strict=True))
-        wanted, rising = levels[level], self._signs[branches] > 0
-
-        def passed(tries: Floats) -> Any:
-            return (self._at(tries) >= wanted if reaching else self._at(tries) > wanted) == rising
-
-        before, after = boundary(passed, self.grid[at - 1], self.grid[at])
+        within = self._past(levels, self._least, reaching) & ~self._past(levels, self._most, reaching)
+        branch, level = np.nonzero(within.T)
+        wanted, signs = levels[level], self._signs[branch]
+        turned = np.where((signs > 0) != reaching, np.nextafter(signs * wanted, math.inf), signs * wanted)
+        at = self._places[np.searchsorted(self._keys, _paired(branch, turned))]
+        before, after = self._located(wanted, at, signs > 0, np.greater_equal if reaching else np.greater)
         rise, step = np.abs(self.values[at] - self.values[at - 1]), self.grid[at] - self.grid[at - 1]
-        return Crossings(level, branches, before, after, rise, step)
+        return Crossings(level, branch, before, after, rise, step)
+
+    def _located(self, wanted: Floats, at: Indices, rising: Any, above: Any) -> Floats:
+        """The neighbouring floats, between grid points `at` - 1 and `at`, between which g passes each wanted level."""
+
+        def passed(tries: Floats, among: Any = ...) -> Any:
+            return above(self._at(tries), wanted[among]) == rising[among]
+
+        (low, high), heights = self.grid[[at - 1, at]], self.values[[at - 1, at]] - wanted
+        guess = secant(lambda x: self._g(x) - wanted, low, high, *heights)
+        blur = 4e-16 * (np.abs(guess) + np.abs(wanted * (high - low) / (heights[1] - heights[0])))
+        found = np.array([np.fmax(guess - blur, low), np.fmin(guess + blur, high)])
+        close = ~passed(found[0]) & passed(found[1]) & (blur < 1e-14 * np.abs(guess))
+        found[:, ~close] = low[~close], high[~close]
+        for among in map(np.flatnonzero, (close, ~close)):  # apart, since a search lasts as long as its widest bracket
+            found[:, among] = boundary(partial(passed, among=among), *found[:, among])
+        return found
 
     def _cuts(self, levels: Floats, reaching: bool = False) -> Floats:
         """As (levels, branches): the x on whose one side the branch is at or under the level."""
-        starts = np.array([table[0] for _, table in self._tables])
-        turned = self._signs * levels[:, None]
-        cuts: Any = np.where(
-            np.where((self._signs > 0) != reaching, turned >= starts, turned > starts), self.highs, self.lows
-        )
+        cuts = np.where(self._past(levels, self._least, reaching), self.highs, self.lows)
         found = self.crossings(levels, reaching)
         cuts[found.level, found.branch] = found.before
         return cuts
@@ -131,6 +146,11 @@ class Branches:
         masses = np.zeros(low.shape)
         masses[low < high] = self._base._between(low[low < high], high[low < high])
         return np.minimum(masses.sum(axis=1) / self.mass, 1)
+
+
+def _paired(branches: Any, values: Floats) -> Any:
+    """Keys that sort by branch and then by value, as complex numbers do."""
+    return np.column_stack([branches, values]).view(complex)[:, 0]
 
 
 def _turns(y: Floats) -> tuple[Indices, Indices, Floats]:

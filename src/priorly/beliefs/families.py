@@ -233,7 +233,11 @@ class Weibull(Family, Continuous):
     @cached_property
     def var(self) -> float:
         once, twice = scipy.special.gammaln([1 + 1 / self.shape, 1 + 2 / self.shape])
-        return self.mean * self.mean * math.expm1(min(twice - 2 * once, 700))
+        gap = twice - 2 * once
+        if self.shape > 100:  # the two cancel, so take the series of their difference
+            k = np.arange(2, 12)
+            gap = np.sum(scipy.special.zeta(k) * (2.0**k - 2) / k * (-1 / self.shape) ** k)
+        return self.mean * self.mean * math.expm1(min(gap, 700))
 
     @cached_property
     def mode(self) -> float:

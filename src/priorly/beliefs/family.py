@@ -6,14 +6,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from priorly import tasks
-from priorly.beliefs.belief import Belief, Curve
+from priorly.beliefs.belief import Belief
 from priorly.errors import InputError
 from priorly.formulas.tape import Node
 from priorly.frames.arrays import Floats, number
 from priorly.summary import Summary
-
-_BLOCK = 1 << 16  # points at a time, whose temporaries stay in the cache
 
 
 class Rule(NamedTuple):
@@ -41,6 +38,7 @@ class Family(Belief):
     """A belief with a name and a few parameters. Its log density is written so that they may be arrays."""
 
     rules: ClassVar[dict[str, Rule]]
+    _block = 1 << 16
 
     def _set(self, *values: Any) -> None:
         for (name, rule), value in zip(self.rules.items(), values, strict=True):
@@ -65,12 +63,6 @@ class Family(Belief):
         """As (beliefs, readings), for a belief like this at each column of `parameters`. NaN where those make none."""
         many = self.unchecked(*parameters[:, :, None])
         return np.where(many.valid(), many._log_density(self._outcomes(readings, "readings")), math.nan)
-
-    def _over(self, function: Curve, values: Floats) -> Floats:
-        if values.size <= _BLOCK:
-            return function(values)
-        blocks = np.array_split(values.ravel(), values.size // _BLOCK + 1)
-        return np.concatenate(list(tasks.in_parallel(function, blocks))).reshape(values.shape)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.parameters() == other.parameters()

@@ -47,6 +47,8 @@ class Propagation(Summarised):
             if close and (np.abs(ends).max() <= 0.35 * slack or (self.origin.linear and isinstance(belief, Table))):
                 return None
         (_, moments), (_, interval) = describe(belief)
+        if self.origin.linear and math.isfinite(linear.sd):
+            return f"The result is not normal, so its sd alone misleads. Go by its 95% interval, {interval}."
         first = f"It gives {plus_minus(linear.mean, linear.sd)}" if math.isfinite(linear.sd) else "It has no answer"
         return (
             f"First-order propagation misleads here. {first}, where the full answer is {moments}, with 95% from "

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from priorly import tasks
 from priorly.beliefs.belief import Belief
+from priorly.beliefs.counts import Count
 from priorly.beliefs.exact import log_of
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.readings import Batch
@@ -52,20 +54,42 @@ class Sensor(Conditional):
     def __init__(self, batch: Batch, call: Call, probes: Floats) -> None:
         super().__init__(batch.function, call, probes, "sensor")
         self.readings, self.counts = for_belief(batch.readings, self.example), batch.counts
+        self._in_bulk = self.trace is not None or self._takes_arrays(probes)
 
     def log_likelihood(self, states: Floats) -> Floats:
         """At each column of `states`: NaN where the sensor is undefined."""
         with np.errstate(all="ignore"):
-            if self.trace is None:
-                beliefs = map(self.at, states.T)
-                return np.array(
-                    [math.nan if each is None else log_likelihood(each, self.readings, self.counts) for each in beliefs]
-                )
-            parameters, size = self.trace.values(states), _CELLS // len(self.counts) + 1
-            blocks = (parameters[:, start : start + size] for start in range(0, max(states.shape[1], 1), size))
-            return np.concatenate(
-                [self.trace.result.log_densities(block, self.readings) @ self.counts for block in blocks]
-            )
+            if not self._in_bulk:
+                return self._one_by_one(states)
+            blocks = np.array_split(states, min(states.size * len(self.counts) // _CELLS, states.shape[1]) or 1, axis=1)
+            return np.concatenate(list(tasks.in_parallel(self._at_once, blocks)))
+
+    def _one_by_one(self, states: Floats) -> Floats:
+        beliefs = map(self.at, states.T)
+        return np.array(
+            [math.nan if each is None else log_likelihood(each, self.readings, self.counts) for each in beliefs]
+        )
+
+    def _at_once(self, states: Floats) -> Floats:
+        if self.trace:
+            logs = self.trace.result.log_densities(self.trace.values(states), self.readings)
+        else:
+            many = self._call(self._function, states[:, :, None])
+            logs = (many.logpmf if isinstance(self.example, Count) else many.logpdf)(self.readings)
+        return np.einsum("sr,r->s", logs, self.counts)
+
+    def _takes_arrays(self, probes: Floats) -> bool:
+        """SciPy's distributions do, and take a millisecond each to make."""
+        try:
+            with np.errstate(all="ignore"):
+                together, apart = self._at_once(probes), self._one_by_one(probes)
+        except Exception:  # the function works on numbers, so whatever it raises here is the array's doing
+            return False
+        return bool(
+            together.shape == apart.shape
+            and np.isfinite(apart).sum() > 2
+            and np.allclose(together, apart, rtol=1e-10, atol=0, equal_nan=True)
+        )
 
 
 def for_belief(readings: Any, belief: Belief) -> Any:

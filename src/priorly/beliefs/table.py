@@ -111,7 +111,9 @@ class Table(Belief):
 
     @cached_property
     def sd(self) -> Any:
-        return self.var**0.5 if is_symbolic(self.var) else np.sqrt(np.array(self.var, float))[()]
+        if is_symbolic(self.var):
+            return self.var**0.5
+        return np.sqrt(np.array(self.var, float)) if self.dims else math.sqrt(self.var)
 
     @cached_property
     def cov(self) -> Any:

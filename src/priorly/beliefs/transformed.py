@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from priorly.beliefs.belief import Belief, Curve
-from priorly.beliefs.branches import Branches
+from priorly.beliefs.branches import Branches, Crossings
 from priorly.beliefs.continuous import UNDEFINED, Continuous, highest
 from priorly.beliefs.pushing import undefined_part
 from priorly.formulas.function import Differentiable
@@ -52,7 +52,8 @@ class Transformed(Belief):
             concerns.append(
                 f"The function turns too often to follow, so probabilities may be off by {branches.unresolved:.1g}."
             )
-        vars(self).update(base=base, g=g, _branches=branches, concerns=tuple(concerns))
+        block = (1 << 15) // max(len(branches.lows), 1) + 1
+        vars(self).update(base=base, g=g, _branches=branches, _block=block, concerns=tuple(concerns))
 
     @property
     def point_masses(self) -> Floats:
@@ -75,11 +76,17 @@ class Transformed(Belief):
     def _log_density(self, x: Floats) -> Floats:
         """The density at each root over the size of the slope there, summed over the branches."""
         levels, branches = x.ravel(), self._branches
-        found = branches.crossings(levels, reaching=False)
+        topmost = np.flatnonzero(levels == self.support[1])  # g gets there, and never goes above
+        last = branches.crossings(levels[topmost], reaching=True)
+        parts = branches.crossings(levels, reaching=False), last._replace(level=topmost[last.level])
+        found = Crossings(*map(np.concatenate, zip(*parts, strict=True)))
         gap = np.abs(self.g(found.after) - self.g(found.before))
         smooth = (gap <= found.rise / 100) | (gap <= 1e-12 * np.abs(levels[found.level]))  # or else g jumps past it
         room = np.minimum(found.before - branches.lows[found.branch], branches.highs[found.branch] - found.before)
-        slopes = self.g.slope(found.before, np.minimum(found.step, room / 100))
+        steps = np.minimum(found.step, room / 100)
+        slopes = self.g.slope(found.before, steps)
+        kink = slopes == 0
+        slopes[kink] = self.g.slope(found.after[kink], steps[kink])
         terms = self.base._log_density(found.before) - np.log(np.abs(slopes)) - math.log(branches.mass)
         logs = np.full(len(levels), -math.inf)
         np.logaddexp.at(logs, found.level, np.where(smooth & ~np.isnan(terms) & np.isfinite(gap), terms, -math.inf))
@@ -109,7 +116,7 @@ class Transformed(Belief):
             return self._cdf(levels) >= tails * (1 - 1e-12)
 
         ends = np.full(len(tails), np.nextafter(least, -math.inf)), np.full(len(tails), greatest)
-        return boundary(reached, *ends, work=16)[1].reshape(tail.shape)
+        return boundary(reached, *ends, work=min(self._block // 64, 16))[1].reshape(tail.shape)
 
     def probes(self) -> Floats:
         return self.g(self.base.probes()[0])[None]

@@ -82,11 +82,24 @@ def _within_overflow(at: Sampler, edges: Floats) -> tuple[Floats, Floats]:
     for outer, inner in (first, first + 1), (last, last - 1):
         gap = abs(edges[outer] - edges[inner])
         if np.isfinite(values[outer]):
-            tails[0] += math.copysign(beyond(logs[outer], logs[inner], gap), values[outer])
+            tails[0] += _tail(at, edges[inner], edges[outer], np.nanmax(logs[first : last + 1]))
         tails[0] += _hidden_divergence(at, *(array[:: inner - outer] for array in whole))
         if (mass := beyond(log_weights[outer], log_weights[inner], gap)) < 1:
             tails[2 if np.isnan(values[outer]) else 1] += mass
     return edges[first : last + 1], tails
+
+
+def _tail(at: Sampler, inner: float, outer: float, greatest: float) -> float:
+    """The integral of g past the end `outer`. `greatest` is the logarithm of the integrand at its highest."""
+    _, values, log_weights = at(np.linspace(inner, outer, 12))
+    growth = np.diff(sizes := np.log(np.abs(values)))
+    logs = sizes + log_weights
+    if not (growth > 1e-8).all():
+        if not logs.max() > greatest - 25:
+            return 0.0
+        if (growth > 1e-3).any():  # g swings or jitters, and matters here only if it is huge
+            return float(np.sum(np.sign(values[values != 0]) * math.inf)) if log_weights[-1] < -45 else 0.0
+    return math.copysign(beyond(logs[-1], logs[0], abs(outer - inner)), values[-1])
 
 
 def _hidden_divergence(at: Sampler, edges: Floats, values: Floats, log_weights: Floats) -> float:

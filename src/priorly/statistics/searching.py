@@ -34,6 +34,19 @@ def boundary(
     return _rank(start).view(np.float64), _rank(stop).view(np.float64)
 
 
+def secant(
+    excess: Callable[[Floats], Floats], low: Floats, high: Floats, at_low: Floats, at_high: Floats, rounds: int = 5
+) -> Floats:
+    """Where `excess` is zero in each bracket, if it is smooth and nearly straight there. If not, some point inside."""
+    earlier, later, at_earlier, at_later = low, high, at_low, at_high
+    for left in range(rounds, 0, -1):
+        guess = later - at_later * ((later - earlier) / (at_later - at_earlier))
+        earlier, later = later, np.where((guess >= low) & (guess <= high), guess, later)
+        if left > 1:
+            at_earlier, at_later = at_later, excess(later)
+    return later
+
+
 def summit(height: Callable[[Floats], Floats], low: Floats, high: Floats, rounds: int = 20) -> Floats:
     """Where `height` is greatest in each bracket, which shrinks eightfold a round. It takes an array (17, brackets)."""
     shares, each, best = np.linspace(0, 1, 17)[:, None], np.arange(len(low)), low
