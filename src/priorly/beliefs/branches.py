@@ -122,7 +122,7 @@ class Branches:
         (low, high), heights = self.grid[[at - 1, at]], self.values[[at - 1, at]] - wanted
         guess = secant(lambda x: self._g(x) - wanted, low, high, *heights)
         blur = 4e-16 * (np.abs(guess) + np.abs(wanted * (high - low) / (heights[1] - heights[0])))
-        found = np.array([np.fmax(guess - blur, low), np.fmin(guess + blur, high)])
+        found: Any = np.array([np.fmax(guess - blur, low), np.fmin(guess + blur, high)])
         close = ~passed(found[0]) & passed(found[1]) & (blur < 1e-14 * np.abs(guess))
         found[:, ~close] = low[~close], high[~close]
         for among in map(np.flatnonzero, (close, ~close)):  # apart, since a search lasts as long as its widest bracket

@@ -4,7 +4,7 @@ import inspect
 import math
 import numbers
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -205,7 +205,7 @@ def derivation(f: Any, joints: Sequence[Any], inputs: Mapping[str, Any]) -> Deri
 
     arguments: dict[str, Any] = {}
     constants = {}
-    for name in _names_taken(f, offered, inputs):
+    for name in names_taken(f, offered, inputs):
         value = offered[name]
         if isinstance(value, Source):
             arguments[name] = rows_of(value)[value.names.index(name)]
@@ -223,15 +223,18 @@ def derivation(f: Any, joints: Sequence[Any], inputs: Mapping[str, Any]) -> Deri
             )
         else:
             arguments[name] = rows_of(Source((name,), value, belief))[0]
-    title = (
-        f.text
-        if isinstance(f, Formula)
-        else getattr(f, "__name__", "f").replace("<lambda>", "f") + f"({', '.join([*arguments, *constants])})"
-    )
+    title = title_of(f, [*arguments, *constants])
     return Derivation(title, tuple(source for source, _ in sources.values()), arguments, constants, f)
 
 
-def _names_taken(f: Any, offered: Mapping[str, Any], keywords: Mapping[str, Any]) -> list[str]:
+def title_of(f: Any, names: Sequence[str]) -> str:
+    if isinstance(f, Formula):
+        return f.text
+    return getattr(f, "__name__", "f").replace("<lambda>", "f") + f"({', '.join(names)})"
+
+
+def names_taken(f: Any, offered: Collection[str], keywords: Collection[str]) -> list[str]:
+    """Those of the `offered` names that a formula or function takes. It must take all the `keywords`."""
     if isinstance(f, Formula):
         needed, taken = list(f.names), list(f.names)
     elif callable(f):

@@ -74,7 +74,7 @@ class Sensor(Conditional):
         if self.trace:
             logs = self.trace.result.log_densities(self.trace.values(states), self.readings)
         else:
-            many = self._call(self._function, states[:, :, None])
+            many = self._call(self._function, list(states[:, :, None]))
             logs = (many.logpmf if isinstance(self.example, Count) else many.logpdf)(self.readings)
         return np.einsum("sr,r->s", logs, self.counts)
 

@@ -79,7 +79,7 @@ class Transformed(Belief):
         topmost = np.flatnonzero(levels == self.support[1])  # g gets there, and never goes above
         last = branches.crossings(levels[topmost], reaching=True)
         parts = branches.crossings(levels, reaching=False), last._replace(level=topmost[last.level])
-        found = Crossings(*map(np.concatenate, zip(*parts, strict=True)))
+        found = Crossings._make(map(np.concatenate, zip(*parts, strict=True)))
         gap = np.abs(self.g(found.after) - self.g(found.before))
         smooth = (gap <= found.rise / 100) | (gap <= 1e-12 * np.abs(levels[found.level]))  # or else g jumps past it
         room = np.minimum(found.before - branches.lows[found.branch], branches.highs[found.branch] - found.before)
