@@ -119,15 +119,18 @@ class Branches:
         def passed(tries: Floats, among: Any = ...) -> Any:
             return above(self._at(tries), wanted[among]) == rising[among]
 
-        (low, high), heights = self.grid[[at - 1, at]], self.values[[at - 1, at]] - wanted
+        low, high, heights = self.grid[at - 1], self.grid[at], self.values[[at - 1, at]] - wanted
         guess = secant(lambda x: self._g(x) - wanted, low, high, *heights)
         blur = 4e-16 * (np.abs(guess) + np.abs(wanted * (high - low) / (heights[1] - heights[0])))
-        found: Any = np.array([np.fmax(guess - blur, low), np.fmin(guess + blur, high)])
-        close = ~passed(found[0]) & passed(found[1]) & (blur < 1e-14 * np.abs(guess))
-        found[:, ~close] = low[~close], high[~close]
-        for among in map(np.flatnonzero, (close, ~close)):  # apart, since a search lasts as long as its widest bracket
-            found[:, among] = boundary(partial(passed, among=among), *found[:, among])
-        return found
+        ends = np.stack([np.fmax(guess - blur, low), np.fmin(guess + blur, high)])
+        close = ~passed(ends[0]) & passed(ends[1]) & (blur < 1e-14 * np.abs(guess))
+        ends[:, ~close] = low[~close], high[~close]
+        for among in (
+            np.flatnonzero(close),
+            np.flatnonzero(~close),
+        ):  # apart, since a search lasts as long as its widest bracket
+            ends[:, among] = boundary(partial(passed, among=among), ends[0, among], ends[1, among])
+        return ends
 
     def _cuts(self, levels: Floats, reaching: bool = False) -> Floats:
         """As (levels, branches): the x on whose one side the branch is at or under the level."""

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 COLOURS = ("#1f62b5", "#1b8a5a", "#8a4fb8", "#7a6a1f")
 READING, REJECTED, FORECAST = "#4d5560", "#d1342b", "#e07b12"
+REACH = 1.959963984540054  # standard deviations to each side of a 95% band
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,12 @@ from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats
 from priorly.reports.belief_panels import add_ellipse, belief_panels
-from priorly.reports.panels import COLOURS, FORECAST, READING, REJECTED, Panel, legend, literal
+from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, REJECTED, Panel, legend, literal
 from priorly.reports.thinning import bucket_starts, extremes, scattered, thinned_line
 from priorly.workflows.tracking import Tracking
 
 MOST_MEASURES, MOST_OTHER_STATES, ELLIPSES = 6, 4, 16
 _BANDS = (COLOURS[0], FORECAST, *COLOURS[1:], "#3aa6b9", "#c2527f", "#a9afb8")
-REACH = 1.959963984540054  # standard deviations to each side of a 95% band
 
 
 @dataclass(frozen=True)

@@ -50,3 +50,18 @@ def square_root(cov: Floats) -> Floats:
     """As many rows as `cov` has rank, such that it is rows.T @ rows."""
     variances, sources = independent_sources(cov)
     return (np.sqrt(variances)[:, None] * sources)[variances > 0]
+
+
+def correlation_roots(covs: Floats) -> Floats:
+    """Cholesky's factor of the correlations in each of many covariances, as (variables, variables, many).
+
+    A variable that the earlier ones determine, or whose variance is zero or infinite, gets a column of zeros.
+    """
+    sd = np.sqrt(np.diagonal(covs, axis1=1, axis2=2)).T
+    with np.errstate(all="ignore"):
+        left = np.nan_to_num(covs.transpose(1, 2, 0) / sd / sd[:, None], posinf=0, neginf=0)
+        roots = np.zeros(left.shape)
+        for k in range(len(sd)):
+            roots[k:, k] = column = np.where(left[k, k] > 1e-15, left[k:, k] / np.sqrt(left[k, k]), 0)
+            left[k:, k:] -= column * column[:, None]
+    return roots

@@ -1,0 +1,29 @@
+"""The picture of a formula down a table or a track."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from priorly.reports.panels import COLOURS, REACH, REJECTED, Panel, legend
+from priorly.reports.thinning import scattered
+from priorly.workflows.rows import PropagatedRows
+
+
+def panels(result: PropagatedRows) -> list[Panel]:
+    return [Panel("Each row's result", partial(_draw_rows, result))]
+
+
+def _draw_rows(result: PropagatedRows, ax: Axes) -> None:
+    mean, reach = result.mean.ravel(), REACH * result.sd.ravel()
+    kinds = (~result.misleading, COLOURS[0], "mean and 95% interval"), (result.misleading, REJECTED, "misleading")
+    for among, colour, label in kinds:
+        rows = scattered(np.arange(float(len(mean))), np.where(among.ravel() & np.isfinite(mean), mean, np.nan))
+        if len(rows):
+            few = len(mean) <= 100
+            ax.vlines(rows, (mean - reach)[rows], (mean + reach)[rows], colour, linewidth=1, alpha=1 if few else 0.25)
+            ax.plot(rows, mean[rows], "o", color=colour, markersize=4 if few else 1.5, label=label)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True))
+    ax.set(xlabel="row", ylabel="result")
+    legend(ax)
