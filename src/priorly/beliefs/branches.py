@@ -113,28 +113,26 @@ class Branches:
         rise, step = np.abs(self.values[at] - self.values[at - 1]), self.grid[at] - self.grid[at - 1]
         return Crossings(level, branch, before, after, rise, step)
 
-    def _located(self, wanted: Floats, at: Indices, rising: Any, above: Any) -> Floats:
+    def _located(self, wanted: Floats, at: Indices, rising: Any, above: Any) -> tuple[Floats, Floats]:
         """The neighbouring floats, between grid points `at` - 1 and `at`, between which g passes each wanted level."""
 
-        def passed(tries: Floats, among: Any = ...) -> Any:
-            return above(self._at(tries), wanted[among]) == rising[among]
+        def passed(levels: Floats, upwards: Any, tries: Floats) -> Any:
+            return above(self._at(tries), levels) == upwards
 
         low, high, heights = self.grid[at - 1], self.grid[at], self.values[[at - 1, at]] - wanted
         guess = secant(lambda x: self._g(x) - wanted, low, high, *heights)
         blur = 4e-16 * (np.abs(guess) + np.abs(wanted * (high - low) / (heights[1] - heights[0])))
-        ends = np.stack([np.fmax(guess - blur, low), np.fmin(guess + blur, high)])
-        close = ~passed(ends[0]) & passed(ends[1]) & (blur < 1e-14 * np.abs(guess))
-        ends[:, ~close] = low[~close], high[~close]
-        for among in (
-            np.flatnonzero(close),
-            np.flatnonzero(~close),
-        ):  # apart, since a search lasts as long as its widest bracket
-            ends[:, among] = boundary(partial(passed, among=among), ends[0, among], ends[1, among])
-        return ends
+        before, after = np.fmax(guess - blur, low), np.fmin(guess + blur, high)
+        far = passed(wanted, rising, before) | ~passed(wanted, rising, after) | ~(blur < 1e-14 * np.abs(guess))
+        before[far], after[far] = low[far], high[far]
+        for among in far, ~far:  # apart, since a search lasts as long as its widest bracket
+            test = partial(passed, wanted[among], rising[among])
+            before[among], after[among] = boundary(test, before[among], after[among])
+        return before, after
 
     def _cuts(self, levels: Floats, reaching: bool = False) -> Floats:
         """As (levels, branches): the x on whose one side the branch is at or under the level."""
-        cuts = np.where(self._past(levels, self._least, reaching), self.highs, self.lows)
+        cuts: Any = np.where(self._past(levels, self._least, reaching), self.highs, self.lows)
         found = self.crossings(levels, reaching)
         cuts[found.level, found.branch] = found.before
         return cuts
