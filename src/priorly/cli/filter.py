@@ -9,6 +9,7 @@ from typer import Option
 from priorly.cli.inputs import FileArgument, Spelling, Wanted, read, reads_files
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
 from priorly.cli.settings import load_model, model_file, parse_settings
+from priorly.errors import InputError
 from priorly.reports.terminal import progress
 
 if TYPE_CHECKING:
@@ -64,6 +65,9 @@ def command(
     ] = None,
     particles: Annotated[int | None, Option(metavar="N", help="How many the particle method uses.")] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, help="For the particle method.")] = None,
+    follow: Annotated[
+        bool, Option("--follow", help="Write each row's estimate as the row arrives. FILE is - for standard input.")
+    ] = False,
     *,
     spelling: Spelling,
     output: OutputOption = None,
@@ -76,11 +80,23 @@ def command(
     chosen = {"method": method, "particles": particles, "rng": seed}
     options |= {name: value for name, value in chosen.items() if value is not None}
     fixed = parse_settings(settings or [])
+    if follow:
+        others = {"--smooth": smooth, "--forecast": forecast, "--report": report, "--json": json}
+        _refuse(
+            "--follow, which writes each row's estimate to standard output",
+            {**others, "--output": output not in (None, "-")},
+        )
+    from priorly.workflows.recipes import Recipe
+
+    recipe = Recipe.of(load_model(model), fixed, len(measure or []))
+    if follow:
+        from priorly.cli import following
+
+        following.follow(file, recipe, options, spelling)
+        return
     with progress():
-        from priorly.workflows.recipes import Recipe
         from priorly.workflows.tracking import run_tracking
 
-        recipe = Recipe.of(load_model(model), fixed, len(measure or []))
         table = read(file, wanted := _wanted(recipe, options), spelling)
         outputs.expect_rows(len(table.frame) + forecast)
         with table.naming_rows():
@@ -88,6 +104,11 @@ def command(
         result = replace(result, notes=() if time else _unnamed_time(table, [*wanted.names, *wanted.optional]))
         outputs.write_files(result, file.name)
     outputs.print(result)
+
+
+def _refuse(mode: str, given: dict[str, Any]) -> None:
+    for option in filter(given.get, given):
+        raise InputError(f"{option} cannot go with {mode}")
 
 
 def _wanted(recipe: "Recipe", options: dict[str, Any]) -> Wanted:

@@ -8,6 +8,7 @@ import polars as pl
 # A spreadsheet would run text that starts like this. An apostrophe in front keeps it text, and is taken off on reading.
 FORMULA = r"^('*(?:[=@\t\r]|[+-][\s\S]))"
 GUARDED = "^'" + FORMULA[1:]
+_SIGNED_NUMBER = r"^[+-][.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?$"
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 NUMBER_LIKE = rf"^\s*[+\u2212-]?[.,]?[0-9][0-9.,{_SPACES}]*([eE][+-]?[0-9]+)?\s*$"
 _CONVENTIONS = ((".", _SPACES), (",", _SPACES), (",", "."), (".", ","))  # the decimal mark, and the thousands marks
@@ -17,9 +18,14 @@ def unguarded(text: str) -> str:
     return re.sub(GUARDED, r"\1", text) if text.startswith("'") else text
 
 
+def guard(text: str) -> str:
+    """`guarded`, for one cell."""
+    return text if re.match(_SIGNED_NUMBER, text) else re.sub(FORMULA, r"'\1", text)
+
+
 def guarded(text: pl.Series) -> pl.Series:
     """Text as it is safe to write to a CSV file. Text that spells a number is no formula."""
-    safe = text.str.contains(r"^[+-][.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?$")
+    safe = text.str.contains(_SIGNED_NUMBER)
     return text.zip_with(safe.fill_null(False), text.str.replace(FORMULA, "'$1"))
 
 

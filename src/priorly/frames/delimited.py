@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -18,7 +19,8 @@ _HEAD_LENGTH = 1 << 22
 
 
 def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> Grid:
-    text = decoded(path.read_bytes(), encoding, str(path)).rstrip("\0\x1a")  # what a logger pads a file with
+    raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    text = decoded(raw, encoding, str(path)).rstrip("\0\x1a")  # what a logger pads a file with
     lines = list(islice(io.StringIO(text[:_HEAD_LENGTH], newline=""), HEAD_ROWS))
     if not "".join(lines).strip():
         raise InputError(f"{path} has no rows")

@@ -1,0 +1,170 @@
+"""A stream's lines as rows, one at a time. The usual cells are read here, and any other as a file's column would be."""
+
+import csv
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from typing import Any
+
+import polars as pl
+
+from priorly.errors import InputError
+from priorly.frames.arriving import LONGEST_LINE
+from priorly.frames.asking import Spelling, Wanted
+from priorly.frames.cells import NUMBER_LIKE, unguarded
+from priorly.frames.columns import ColumnReader
+from priorly.frames.dates import DATE_LIKE
+from priorly.frames.delimited import SEPARATORS
+from priorly.frames.grids import Grid, find_header, header_names
+from priorly.frames.tables import MISSING, match_name, plain_name
+from priorly.summary import counted
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_DAY_AND_MONTH = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_THOUSANDS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def header_reader(line: str, wanted: Wanted, spelling: Spelling, last_chance: bool) -> "RowReader | None":
+    """The reader of the rows under this line if it is the header, and None if it may be a title above that."""
+    splits = {mark: _split(line.removeprefix("\ufeff"), mark) for mark in SEPARATORS}
+    scores = {mark: find_header([cells], [*wanted.names, *wanted.optional])[0] for mark, cells in splits.items()}
+    separator = max(scores, key=scores.__getitem__)
+    names = header_names(splits[separator])
+    if scores[separator][0] or (last_chance and any(names)):
+        return RowReader(names, separator, wanted, spelling)
+    return None
+
+
+def is_data(line: str) -> bool:
+    """Whether most of a line's cells are numbers or dates, as a title's are not."""
+    cells = re.split(f"[{SEPARATORS}]", line)
+    return 2 * sum(bool(re.match(NUMBER_LIKE, cell) or re.match(DATE_LIKE, cell)) for cell in cells) > len(cells)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if len(line) > LONGEST_LINE:
+        raise InputError(f"the line is longer than {LONGEST_LINE:,} characters")
+    if '"' not in line:
+        return line.split(separator)
+    try:
+        *cells, last = next(csv.reader([f"{line}{separator}."], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"the line cannot be read: {error}") from None
+    if last != ".":
+        raise InputError("the line opens a quote that it does not close")
+    return cells
+
+
+class RowReader:
+    """Reads the wanted cells of the lines under one header."""
+
+    def __init__(self, names: list[str], separator: str, wanted: Wanted, spelling: Spelling) -> None:
+        self._names, self._separator, self._spelling = names, separator, spelling
+        present = [name for name in wanted.optional if plain_name(name) in map(plain_name, names)]
+        self.numbers = [*wanted.numbers, *present]  # as they were asked for, in the order of a row's values
+        self._places = [self._place(name) for name in self.numbers]
+        self._time, self._by = (None if name is None else self._place(name) for name in (wanted.time, wanted.by))
+        self._lone = self._time is None and sum(map(bool, names)) <= len(self.numbers)
+        self._columns = ColumnReader(Grid(names, pl.DataFrame(), pl.Series(), separator=separator), spelling)
+        self._usual_number: Callable[[str], float] = _with_comma if spelling.decimal == "," else float
+        self._usual_time: Callable[[str], Any] | None = None  # known once a time has been read
+        self._zoned = False
+
+    def name(self, name: str) -> str:
+        """A column's name as the stream spells it."""
+        return match_name(name, [other for other in self._names if other])
+
+    def _place(self, name: str) -> int:
+        return self._names.index(self.name(name))
+
+    def read(self, line: str) -> tuple[Any, str | None, list[float]] | None:
+        """A row's time, group and numbers, or None for a blank line or the header again."""
+        cells = _split(line, self._separator)
+        try:
+            return self._row(cells)
+        except InputError:
+            if not "".join(cells).strip():
+                return (None, None, [math.nan] * len(self._places)) if self._lone else None
+            if header_names([cell.lstrip("\ufeff") for cell in cells]) == self._names:
+                return None
+            raise
+
+    def _row(self, cells: list[str]) -> tuple[Any, str | None, list[float]] | None:
+        width = len(self._names)
+        if len(cells) != width and ("".join(cells[width:]).strip() or any(self._names[len(cells) :])):
+            raise InputError(f"the line has {counted(len(cells), 'cell')}, but the header has {width}")
+        time = None if self._time is None else self._read_time(cells[self._time].strip(), self._names[self._time])
+        group = None if self._by is None else _group(cells[self._by].strip(), self._names[self._by])
+        try:
+            values = [self._usual_number(cells[place]) for place in self._places]
+        except ValueError:
+            if not (self._lone or "".join(cells).strip()):
+                return None
+            values = [self._number(cells[place].strip(), self._names[place]) for place in self._places]
+        return time, group, values
+
+    def _number(self, cell: str, name: str) -> float:
+        with suppress(ValueError):
+            return self._usual_number(cell)
+        if cell.lower() in MISSING:
+            return math.nan
+        in_doubt = self._separator != ";" and _THOUSANDS_COMMA.fullmatch(cell)
+        if self._spelling.decimal is None and _DECIMAL_COMMA.fullmatch(cell) and not in_doubt:
+            return _with_comma(cell)
+        return self._columns.numbers(pl.Series(name, [cell])).fill_null(math.nan).item()
+
+    def _read_time(self, cell: str, name: str) -> Any:
+        try:
+            time = self._usual_time(cell) if self._usual_time else self._any_time(cell, name)
+        except ValueError:
+            time = self._any_time(cell, name)
+        zoned = getattr(time, "tzinfo", None) is not None
+        if self._usual_time is None:
+            self._usual_time, self._zoned = self._quick_way(cell, time), zoned
+        if zoned != self._zoned:
+            raise InputError(f"column {name!r} holds {cell!r}, among times with{'out' * zoned} a UTC offset")
+        return time
+
+    def _any_time(self, cell: str, name: str) -> Any:
+        if self._spelling.date_format is None and _DAY_AND_MONTH.match(cell):
+            advice = "a stream cannot look ahead to tell day from month, so give --date-format"
+            raise InputError(f"column {name!r} holds {cell!r}; {advice}")
+        time = self._columns.times(pl.Series(name, [cell])).item()
+        return datetime(time.year, time.month, time.day) if type(time) is date else time
+
+    def _quick_way(self, cell: str, time: Any) -> Callable[[str], Any]:
+        """A way through Python's own parsers that gives this time from this cell."""
+        form = self._spelling.date_format or ""
+        ways: Sequence[Callable[[str], Any]] = (
+            self._plain_time,
+            lambda cell: datetime.strptime(cell, form),
+            datetime.fromisoformat if _ISO.match(cell) and not form else _unusual,
+        )
+        for way in ways:
+            with suppress(ValueError, re.error):
+                if way(cell) == time:
+                    return way
+        return _unusual
+
+    def _plain_time(self, cell: str) -> float:
+        return int(cell) if cell.isdecimal() else self._usual_number(cell)
+
+
+def _unusual(cell: str) -> Any:
+    raise ValueError(cell)
+
+
+def _with_comma(cell: str) -> float:
+    return _unusual(cell) if "." in cell else float(cell.replace(",", "."))
+
+
+def _group(cell: str, name: str) -> str:
+    if not cell:
+        raise InputError(f"column {name!r} is blank; every row needs a group")
+    if "\ufffd" in cell:
+        raise InputError(f"column {name!r} holds {cell!r}, with bytes that are not text; give their --encoding")
+    return unicodedata.normalize("NFC", unguarded(cell))

@@ -1,0 +1,121 @@
+"""Filter a stream of CSV lines as they come, with a tracker for each group."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from priorly.errors import InputError, PriorlyError
+from priorly.filters.model import Model
+from priorly.filters.tracker import Tracker
+from priorly.frames.asking import Spelling, Wanted
+from priorly.frames.cells import guard
+from priorly.frames.grids import HEAD_ROWS
+from priorly.frames.rows import RowReader, header_reader, is_data
+from priorly.frames.tables import plain_name
+
+
+class Follower:
+    """Turns each line of a stream into a line of estimates.
+
+    `options` are those of `filter`, and `complain` is told of each line that is passed over as bad.
+    """
+
+    def __init__(
+        self, model: Model, options: dict[str, Any], spelling: Spelling, complain: Callable[[str], None]
+    ) -> None:
+        options = dict(options)
+        self._time, self._by = options.pop("time"), options.pop("by")
+        self._inputs = options.pop("inputs") or []
+        self._make = partial(model.tracker, **options)
+        self._measures = list(self._make().measures or ())
+        taken = [*self._measures, *self._inputs]
+        keywords = [name for name in model.columns() if plain_name(name) not in map(plain_name, self._measures)]
+        self._wanted = Wanted(self._time, taken, by=self._by, optional=keywords)
+        self._model, self._options, self._spelling, self._complain = model, options, spelling, complain
+        self._reader: RowReader | None = None
+        self._title = ""  # the latest line that was not the header
+        self.trackers: dict[str | None, Tracker] = {}
+        self.lines = self.taken = self.bad = 0
+
+    def take(self, line: str) -> str:
+        """What to write for this line, which may be nothing."""
+        self.lines += 1
+        if self._reader is None:
+            return self._find_header(line)
+        try:
+            row = self._reader.read(line)
+            return "" if row is None else self._step(*row)
+        except PriorlyError as error:
+            self.bad += 1
+            self._complain(f"line {self.lines}: {error.cause}")
+            return ""
+
+    def finish(self) -> None:
+        """Raise if the stream has ended without a header, or with bad rows only."""
+        if self._reader is None:
+            header_reader(self._title, self._wanted, self._spelling, last_chance=True)
+            raise InputError("the stream has no rows")
+        if self.bad and not self.trackers:
+            raise InputError("no row of the stream could be used")
+
+    def _find_header(self, line: str) -> str:
+        if is_data(line) or self.lines > HEAD_ROWS:
+            reader = header_reader(self._title or line, self._wanted, self._spelling, last_chance=True)
+        else:
+            reader = header_reader(line, self._wanted, self._spelling, last_chance=False)
+        if reader is None:
+            self._title = line if line.strip() else self._title
+            return ""
+        self._reader, self._keywords = reader, reader.numbers[len(self._wanted.numbers) :]
+        return self._start(reader)
+
+    def _start(self, reader: RowReader) -> str:
+        """Check the columns as a bulk run would, and return its header."""
+        options, names = self._options, [reader.name(name) for name in reader.numbers]
+        blank = pl.DataFrame({name: [None] for name in names}, dict.fromkeys(names, pl.Float64))
+        self._model.read(blank, measures=options["measures"], inputs=self._inputs or None)
+        if options["measures"]:
+            self._make = partial(self._make, measures=names[: len(self._measures)])
+        tracker = self._make()
+        header = [*(reader.name(name) for name in (self._time, self._by) if name), *dict(tracker.columns())]
+        self._gated = tracker.gate is not None
+        return ",".join(map(_text_cell, [*header, *["rejected"] * self._gated])) + "\n"
+
+    def _step(self, time: Any, group: str | None, values: list[float]) -> str:
+        tracker = self.trackers.get(group) or self._make()
+        if len(values) == (measures := len(self._measures)):
+            tracker.step(values, time)
+        else:
+            inputs = measures + len(self._inputs)
+            given: dict[str, Any] = {"inputs": values[measures:inputs]} if self._inputs else {}
+            tracker.step(values[:measures], time, **given, **dict(zip(self._keywords, values[inputs:], strict=True)))
+        self.trackers[group] = tracker
+        self.taken += 1
+        cells = [repr(value) if type(value) is float else _text_cell(str(value)) for _, value in tracker.columns()]
+        if group is not None:
+            cells.insert(0, _text_cell(group))
+        if time is not None:
+            cells.insert(0, _time_cell(time))
+        if self._gated:
+            cells.append("true" if tracker.rejected else "false")
+        return ",".join(cells) + "\n"
+
+
+def _time_cell(time: Any) -> str:
+    return (
+        time.isoformat()
+        if isinstance(time, datetime)
+        else f"{time!s:0>8}"
+        if isinstance(time, timedelta)
+        else repr(time)
+    )
+
+
+def _text_cell(text: str) -> str:
+    if text.isalnum():
+        return text
+    return '"' + text.replace('"', '""') + '"' if re.search('[,"\r\n]', text := guard(text)) else text
