@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from priorly.cli.inputs import FileArgument, Spelling, Wanted, read, reads_files
-from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
+from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption, check_writable
 from priorly.cli.settings import load_model, model_file, parse_settings
 from priorly.errors import InputError
 from priorly.reports.terminal import progress
@@ -68,6 +69,9 @@ def command(
     follow: Annotated[
         bool, Option("--follow", help="Write each row's estimate as the row arrives. FILE is - for standard input.")
     ] = False,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="With --follow: save the trackers here, and resume from it.")
+    ] = None,
     *,
     spelling: Spelling,
     output: OutputOption = None,
@@ -75,7 +79,8 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Fit the noise in a log, and estimate its track with error bars."""
-    outputs = Outputs(output, report, json, inputs=[file, *model_file(model)])
+    sources = [file, *model_file(model)]
+    outputs = Outputs(output, report, json, sources)
     options = {"time": time, "measures": measure or None, "inputs": inputs or None, "by": by, "gate": gate}
     chosen = {"method": method, "particles": particles, "rng": seed}
     options |= {name: value for name, value in chosen.items() if value is not None}
@@ -86,13 +91,17 @@ def command(
             "--follow, which writes each row's estimate to standard output",
             {**others, "--output": output not in (None, "-")},
         )
+    if state and not follow:
+        raise InputError("--state is for a stream; add --follow")
+    if state:
+        check_writable(state, sources)
     from priorly.workflows.recipes import Recipe
 
     recipe = Recipe.of(load_model(model), fixed, len(measure or []))
     if follow:
         from priorly.cli import following
 
-        following.follow(file, recipe, options, spelling)
+        following.follow(file, recipe, options, spelling, state)
         return
     with progress():
         from priorly.workflows.tracking import run_tracking

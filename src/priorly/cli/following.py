@@ -8,35 +8,73 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from priorly.cli.outputs import until_the_pipe_closes
 from priorly.errors import InputError
 from priorly.frames.arriving import arriving_lines
 from priorly.frames.asking import Spelling
 from priorly.reports.terminal import printable
+from priorly.summary import counted
 from priorly.workflows.following import Follower
 from priorly.workflows.recipes import Recipe
 
 _LONGEST_WAIT = 0.02  # seconds, of an estimate for the rest of its batch
+_SAVING_INTERVAL, _SAVING_SHARE = 1.0, 0.05  # seconds at least, and the most of the time that saving may take
 
 
-def follow(file: Path, recipe: Recipe, options: dict[str, Any], spelling: Spelling) -> None:
+@until_the_pipe_closes()
+def follow(file: Path, recipe: Recipe, options: dict[str, Any], spelling: Spelling, state: Path | None) -> None:
     if recipe.make is None:
         raise InputError("--follow cannot look ahead to choose a model; name one with --model")
     if recipe.free:
         settings = " ".join(f"--set {name}=VALUE" for name in recipe.free)
         raise InputError(f"--follow cannot look ahead to fit the model; give {settings}")
-    follower = Follower(recipe.draft(), options, spelling, _say)
+    if state and not options["time"]:
+        raise InputError("--state needs --time, by which it knows the rows that it has taken")
+    follower = Follower(recipe.draft(), options, spelling, _say, state)
+    keeper = _Keeper(follower)
     with _opened(file) as descriptor, _held_signals() as stops:
-        for lines in arriving_lines(descriptor, spelling.encoding):
-            _write_estimates(follower, lines, stops)
-            if stops:
-                break
+        try:
+            for lines in arriving_lines(descriptor, spelling.encoding):
+                _write_estimates(follower, lines, stops, keeper)
+                if stops:
+                    break
+        finally:
+            keeper.save()
+    keeper.report()
     if stops:
         raise SystemExit(128 + stops[0])
     follower.finish()
 
 
-def _write_estimates(follower: Follower, lines: list[str], stops: list[int]) -> None:
-    """One write for a whole batch is much quicker, but a slow model's estimates do not wait for it."""
+class _Keeper:
+    """Saves the state, when there is news in it, and tells of the rows that were skipped."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower, self._due, self._saved, self._reported = follower, 0.0, 0, 0
+
+    def now_and_then(self) -> None:
+        if self._follower.taken > self._saved and monotonic() >= self._due:
+            self.save()
+            self.report()
+
+    def save(self) -> None:
+        follower, start = self._follower, monotonic()
+        if follower.state and follower.taken > self._saved:
+            self._saved = follower.taken
+            follower.state.save()
+            self._due = monotonic() + max(_SAVING_INTERVAL, (monotonic() - start) / _SAVING_SHARE)
+
+    def report(self) -> None:
+        if (skipped := self._follower.skipped) > self._reported:
+            self._reported = skipped
+            _say(f"skipped {counted(skipped, 'row')} that the state already holds")
+
+
+def _write_estimates(follower: Follower, lines: list[str], stops: list[int], keeper: _Keeper) -> None:
+    """One write for a whole batch is much quicker, but a slow model's estimates do not wait for it.
+
+    The state is saved only after a write, so that it never holds a row whose estimate a crash could lose.
+    """
     estimates, due = [], monotonic() + _LONGEST_WAIT
     try:
         for line in lines:
@@ -45,9 +83,11 @@ def _write_estimates(follower: Follower, lines: list[str], stops: list[int]) -> 
                 return
             if monotonic() > due:
                 _write(estimates)
+                keeper.now_and_then()
                 due = monotonic() + _LONGEST_WAIT
     finally:
         _write(estimates)
+    keeper.now_and_then()
 
 
 def _write(estimates: list[str]) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +20,24 @@ ReportOption = Annotated[Path | None, Option(metavar="FILE.html", help="Write a 
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
 
+def check_writable(path: Path, inputs: list[Path]) -> None:
+    if any(source.exists() and path.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"{path} is an input, and will not be overwritten; choose another name")
+    if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
+        cause = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
+        raise InputError(f"cannot write {path}: {cause}")
+
+
+@contextmanager
+def until_the_pipe_closes() -> Iterator[None]:
+    """End the block quietly if the reader of standard output has all that it wants, as `head` soon does."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+
+
 class Outputs:
     """The places asked for. They are checked first, so that a slip costs neither the work nor a file."""
 
@@ -27,11 +47,7 @@ class Outputs:
         if self._piped and json:
             raise InputError("--json and --output - both want standard output; send the table to a file")
         for path in filter(None, (self._table, page)):
-            if any(source.exists() and path.exists() and path.samefile(source) for source in inputs):
-                raise InputError(f"{path} is an input, and will not be overwritten; choose another name")
-            if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
-                cause = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
-                raise InputError(f"cannot write {path}: {cause}")
+            check_writable(path, inputs)
         if page and page.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"cannot write {page}: a report's name must end in .html")
         self.expect_rows(0)
@@ -60,6 +76,7 @@ class Outputs:
 
             report(result, self._page, title)
 
+    @until_the_pipe_closes()
     def print(self, result: Any) -> None:
         if self._json:
             from priorly.reports.as_json import as_json

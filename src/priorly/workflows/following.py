@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -16,16 +17,23 @@ from priorly.frames.cells import guard
 from priorly.frames.grids import HEAD_ROWS
 from priorly.frames.rows import RowReader, header_reader, is_data
 from priorly.frames.tables import plain_name
+from priorly.workflows.replaying import StreamState
 
 
 class Follower:
     """Turns each line of a stream into a line of estimates.
 
-    `options` are those of `filter`, and `complain` is told of each line that is passed over as bad.
+    `options` are those of `filter`, and `complain` is told of each line that is passed over as bad. With a
+    `state` file, the trackers go on from it, and the rows that they hold already are skipped.
     """
 
     def __init__(
-        self, model: Model, options: dict[str, Any], spelling: Spelling, complain: Callable[[str], None]
+        self,
+        model: Model,
+        options: dict[str, Any],
+        spelling: Spelling,
+        complain: Callable[[str], None],
+        state: Path | None,
     ) -> None:
         options = dict(options)
         self._time, self._by = options.pop("time"), options.pop("by")
@@ -38,8 +46,12 @@ class Follower:
         self._model, self._options, self._spelling, self._complain = model, options, spelling, complain
         self._reader: RowReader | None = None
         self._title = ""  # the latest line that was not the header
-        self.trackers: dict[str | None, Tracker] = {}
-        self.lines = self.taken = self.bad = 0
+        self.lines = self.taken = self.skipped = self.bad = 0
+        columns = {"time": [self._time], "by": [self._by], "measure": self._measures, "input": self._inputs}
+        self.state = StreamState(state, columns, self._make) if state else None
+        self._trackers: dict[str | None, Tracker] = self.state.trackers if self.state else {}
+        if resumed := next(iter(self._trackers.values()), None):
+            self._make = partial(self._make, gate=resumed.gate, method=resumed.method)
 
     def take(self, line: str) -> str:
         """What to write for this line, which may be nothing."""
@@ -59,7 +71,7 @@ class Follower:
         if self._reader is None:
             header_reader(self._title, self._wanted, self._spelling, last_chance=True)
             raise InputError("the stream has no rows")
-        if self.bad and not self.trackers:
+        if self.bad and not (self.taken or self.skipped):
             raise InputError("no row of the stream could be used")
 
     def _find_header(self, line: str) -> str:
@@ -86,14 +98,19 @@ class Follower:
         return ",".join(map(_text_cell, [*header, *["rejected"] * self._gated])) + "\n"
 
     def _step(self, time: Any, group: str | None, values: list[float]) -> str:
-        tracker = self.trackers.get(group) or self._make()
+        if self.state and self.state.holds(group, time, values):
+            self.skipped += 1
+            return ""
+        tracker = self._trackers.get(group) or self._make()
         if len(values) == (measures := len(self._measures)):
             tracker.step(values, time)
         else:
             inputs = measures + len(self._inputs)
             given: dict[str, Any] = {"inputs": values[measures:inputs]} if self._inputs else {}
             tracker.step(values[:measures], time, **given, **dict(zip(self._keywords, values[inputs:], strict=True)))
-        self.trackers[group] = tracker
+        self._trackers[group] = tracker
+        if self.state:
+            self.state.note(group, values)
         self.taken += 1
         cells = [repr(value) if type(value) is float else _text_cell(str(value)) for _, value in tracker.columns()]
         if group is not None:
