@@ -64,6 +64,16 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> It
         pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def alone() -> Iterator[None]:
+    """Keep the work inside to this thread, where something else shares out the cores."""
+    token = _stop.set(threading.Event())
+    try:
+        yield
+    finally:
+        _stop.reset(token)
+
+
 def together(*jobs: Callable[[], object]) -> None:
     """Do these jobs side by side, where there are the cores for it."""
     in_parallel(lambda job: job(), jobs)

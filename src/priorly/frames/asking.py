@@ -25,9 +25,10 @@ class Wanted:
     either: Sequence[str] = ()  # numbers if all its cells are, or else labels
     by: str | None = None  # as an id, unless the file gives it a type
     optional: Sequence[str] = ()  # numbers, if the file has such a column
-    others: bool = False  # every other column too, as the numbers, dates or labels that its cells show
+    found: Sequence[str] = ()  # numbers, dates or labels, as its cells show; a word among numbers is refused
+    others: bool = False  # every other column too, as it is found
 
     @property
     def names(self) -> list[str]:
         """The columns that the file must have."""
-        return [*filter(None, [self.time, self.by]), *self.numbers, *self.ids, *self.labels, *self.either]
+        return [*filter(None, [self.time, self.by]), *self.numbers, *self.ids, *self.labels, *self.either, *self.found]

@@ -1,11 +1,9 @@
 """A CSV, TSV, xlsx or Parquet file as a frame of the columns that a command asked for."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import call
 from pathlib import Path
 
 import polars as pl
@@ -30,7 +28,7 @@ class Sheet:
     frame: pl.DataFrame  # the columns asked for, in the file's order and under the file's names
     path: Path
     grid: Grid
-    reader: ColumnReader
+    spelling: Spelling
 
     def name(self, name: str) -> str:
         """A column's name as the file spells it."""
@@ -38,7 +36,8 @@ class Sheet:
 
     def whole(self, typed: bool) -> pl.DataFrame:
         """Every column, to be written back unharmed: as text, or with `typed` as the numbers and dates it has."""
-        return pl.DataFrame([self.reader.unharmed(column, typed) for column in _every_column(self.grid)])
+        reader = ColumnReader(self.grid, self.spelling)
+        return pl.DataFrame([reader.unharmed(column, typed) for column in _every_column(self.grid)])
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -61,9 +60,9 @@ def read_sheet(path: Path, wanted: Wanted, spelling: Spelling) -> Sheet:
         grid = without_padding(grid, wanted)
     if grid.cells.is_empty():
         raise InputError(f"{path} has no rows")
-    sheet = Sheet(pl.DataFrame(), path, grid, ColumnReader(grid, spelling))
+    sheet = Sheet(pl.DataFrame(), path, grid, spelling)
     with sheet.naming_rows():
-        return replace(sheet, frame=pl.DataFrame(tasks.in_parallel(call, _readings(sheet, wanted))))
+        return replace(sheet, frame=read_columns(grid, wanted, spelling))
 
 
 def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
@@ -72,6 +71,8 @@ def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
         raise InputError(f"--sheet is for a workbook, and {path} is not one")
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"cannot read {path}: save it as xlsx or CSV")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file, or give priorly filter a --scheduler")
     try:
         if suffix == ".parquet":
             with path.open("rb") as file:
@@ -88,10 +89,11 @@ def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
         raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
 
 
-def _readings(sheet: Sheet, wanted: Wanted) -> list[Callable[[], pl.Series]]:
-    reader, grid = sheet.reader, sheet.grid
+def read_columns(grid: Grid, wanted: Wanted, spelling: Spelling) -> pl.DataFrame:
+    reader = ColumnReader(grid, spelling)
     kinds = [
         ([name for name in wanted.optional if plain_name(name) in map(plain_name, grid.names)], reader.numbers),
+        (wanted.found, reader.found),
         (wanted.either, reader.either),
         (wanted.labels, reader.labels),
         (wanted.ids, reader.ids),
@@ -99,11 +101,10 @@ def _readings(sheet: Sheet, wanted: Wanted) -> list[Callable[[], pl.Series]]:
         (wanted.numbers, reader.numbers),
         ([wanted.time] if wanted.time else [], reader.times),
     ]
-    ways = {sheet.name(name): way for names, way in kinds for name in names}
-    if wanted.others:
-        return [partial(ways.get(column.name, reader.found), column) for column in _every_column(grid)]
-    named = zip(grid.names, grid.cells, strict=True)
-    return [partial(ways[name], column.alias(name)) for name, column in named if name in ways]
+    ways = {match_name(name, grid.names): way for names, way in kinds for name in names}
+    named = [column.alias(name) for name, column in zip(grid.names, grid.cells, strict=True) if name in ways]
+    columns = _every_column(grid) if wanted.others else named
+    return pl.DataFrame(tasks.in_parallel(lambda column: ways.get(column.name, reader.found)(column), columns))
 
 
 def _every_column(grid: Grid) -> list[pl.Series]:
