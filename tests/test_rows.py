@@ -32,6 +32,12 @@ def test_a_row_that_first_order_misleads_on_is_named(formula):
     assert "row 1" in result.concerns[0]
 
 
+@pytest.mark.parametrize("formula", ["a / b", "b / a", "c * a / b", "a * c / b", "c * b / a"])
+def test_a_ratio_of_rough_readings_misleads_whatever_the_order_of_its_names(formula):
+    table = {"a": [1, 1], "a_sd": [0.03, 0.3], "b": [1, 1], "b_sd": [0.03, 0.3], "c": [1, 1]}
+    assert pr.propagate_rows(formula, table).misleading.tolist() == [False, True]
+
+
 def test_blanks_stay_blank_and_the_frame_lines_up():
     table = pd.DataFrame({"V": [1, None, 4, -1], "V_sd": [0.01, 1, None, 0], "v": 2, "v_sd": 0.0}, index=list("wxyz"))
     result = pr.propagate_rows("v * sqrt(V)", table)
@@ -66,3 +72,16 @@ def test_a_tracks_states_keep_their_correlations_and_an_undetermined_one_its_inf
 def test_bad_input_is_named(formula, inputs, message):
     with pytest.raises(pr.InputError, match=message):
         pr.propagate_rows(formula, {"x": [1, 2], "y": [1, 2], "y_sd": [1, -2]}, **inputs)
+
+
+def test_the_command_adds_its_results_to_the_files_columns(run, tmp_path):
+    (tmp_path / "in.csv").write_text("Samples\n\nid;Mass;mass_sd\n007;1,5;0,1\nb;;\nc;0;2,5\n")
+    written = run("propagate k*mass^2 k=2 --table in.csv --output -")
+    rows = [line.split(",") for line in written.out.splitlines()]
+    assert rows[0][-3:] == ["result", "result_sd", "misleading"]
+    assert (rows[1][0], float(rows[1][-3]), float(rows[1][-2])) == ("007", 4.5, pytest.approx(0.6))
+    assert rows[2][-3:] == ["", "", "false"]
+    assert "line 6" in written.err
+    run("propagate mass^2 --table in.csv --report page.html --json")
+    (tmp_path / "in.csv").write_text("x,x_sd\n1,1\n2,-1\n")
+    assert "in.csv, line 3" in run("propagate x --table in.csv", status=2).err

@@ -16,13 +16,14 @@ class Summary:
     facts: tuple[tuple[str, str], ...] = ()
     table: tuple[tuple[str, ...], ...] = ()
     concerns: tuple[str, ...] = ()
+    most_rows: int = MOST_ROWS
 
     @property
     def rows(self) -> tuple[tuple[str, ...], ...]:
         """The table, cut short if it is long."""
-        if (hidden := len(self.table) - 1 - MOST_ROWS) <= 1:
+        if (hidden := len(self.table) - 1 - self.most_rows) <= 1:
             return self.table
-        return *self.table[: MOST_ROWS + 1], (f"and {hidden} more", *[""] * (len(self.table[0]) - 1))
+        return *self.table[: self.most_rows + 1], (f"and {hidden} more", *[""] * (len(self.table[0]) - 1))
 
     def text(self) -> str:
         concerns = [f"Concern: {concern}" for concern in self.concerns]

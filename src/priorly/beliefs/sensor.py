@@ -109,12 +109,17 @@ def for_belief(readings: Any, belief: Belief) -> Any:
 
 def log_likelihood(belief: Belief, readings: Any, counts: Floats) -> float:
     """The log density of some readings, which are `for_belief`, each taken so many times."""
+    return float(counts @ log_densities(belief, readings))
+
+
+def log_densities(belief: Belief, readings: Any) -> Floats:
+    """The log density of each reading, of which some parts may be missing."""
     if isinstance(belief, Table):
-        return float(counts @ [log_of(belief.chance_of(reading)) for reading in readings])
+        return np.array([log_of(belief.chance_of(reading)) for reading in for_belief(readings, belief)], float)
     if not belief.dims:
-        return float(counts @ belief._log_density(readings))
-    found = 0.0
+        return belief._log_density(readings)
+    found = np.empty(len(readings))
     for present, rows in patterns(readings):
         part = belief if present.all() else belief._select(np.flatnonzero(present).tolist())
-        found += float(counts[rows] @ part._log_density(readings[rows][:, present].reshape(len(rows), *part.dims)))
+        found[rows] = part._log_density(readings[rows][:, present].reshape(len(rows), *part.dims))
     return found

@@ -1,9 +1,12 @@
 """`priorly propagate`."""
 
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from priorly.cli.inputs import Spelling, Wanted, read, reads_files
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
 from priorly.errors import InputError
 
@@ -11,9 +14,11 @@ EXAMPLES = """\b
 Examples:
   priorly propagate 'V^2 / R' 'V=Normal(10, 0.1)' 'R=Uniform(49, 51)'
   priorly propagate 'k * (a - b)' a=5+-0.2 b=3+-0.2 k=9.81 --corr a,b=0.9 --report gap.html
+  priorly propagate 'mass / volume' --table samples.csv --output densities.csv
 """
 
 
+@reads_files
 def command(
     formula: Annotated[str, Argument(help="Arithmetic on names, numbers, pi and the usual functions.")],
     inputs: Annotated[
@@ -24,6 +29,11 @@ def command(
         list[str] | None, Option(metavar="A,B=R", help="The correlation of two normal inputs. Repeatable.")
     ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="For an answer that is sampled.")] = 0,
+    table: Annotated[
+        Path | None, Option(metavar="FILE", help="Work down a file's rows, with inputs in columns NAME and NAME_sd.")
+    ] = None,
+    *,
+    spelling: Spelling,
     output: OutputOption = None,
     report: ReportOption = None,
     json: JsonOption = False,
@@ -31,11 +41,30 @@ def command(
     """Work out the uncertainty of a formula, and which inputs it comes from."""
     for word in (word for word in (formula, *(inputs or [])) if word.startswith("--")):
         raise InputError(f"there is no option {word}; see priorly propagate --help")
-    outputs = Outputs(output, report, json, inputs=[])
+    outputs = Outputs(output, report, json, inputs=[table] if table else [])
     from priorly.beliefs.propagation import propagate_named
     from priorly.cli.beliefs import correlate, parse_beliefs
 
     joints, independent = correlate(parse_beliefs(inputs or []), corr or [])
-    result = propagate_named(formula, joints, independent, seed)
+    if table and joints:
+        raise InputError("--corr cannot be used with --table, whose inputs are independent")
+    if table:
+        result = _down_table(formula, independent, table, spelling, outputs)
+    else:
+        result = propagate_named(formula, joints, independent, seed)
     outputs.write_files(result)
     outputs.print(result)
+
+
+def _down_table(formula: str, inputs: dict[str, Any], file: Path, spelling: Spelling, outputs: Outputs) -> Any:
+    from priorly.formulas.parsing import Formula
+    from priorly.workflows.rows import propagate_rows
+
+    names = [name for name in Formula(formula).names if name not in inputs]
+    if not names:
+        raise InputError(f"the formula uses no column of {file}")
+    table = read(file, Wanted(numbers=names, optional=[f"{name}_sd" for name in names]), spelling)
+    outputs.expect_rows(len(table.frame))
+    with table.naming_rows():
+        result = propagate_rows(formula, table.frame, **inputs)
+    return result.beside(partial(table.whole, outputs.typed), table.grid.place, table.grid.places)

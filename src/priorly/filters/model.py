@@ -46,6 +46,7 @@ class Model(Summarised):
 
     labelled = False  # its readings may be labels as well as numbers
     divisible = True  # a part of a log can be run by itself, as it cannot if the model has a matrix for each row
+    reads_labels = False  # its readings are labels, not numbers
 
     @abstractmethod
     def read(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from priorly.errors import InputError
 from priorly.frames.arrays import Indices, refuse_infinite
+from priorly.frames.labels import coded_labels
 from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Labels, Log
 from priorly.frames.tables import Table, as_polars, column_numbers, is_table, wrapped
 from priorly.frames.times import Clock, read_clock
@@ -26,6 +27,7 @@ class Needs:
     inputs: int = 0
     accuracy: tuple[float | str, ...] = ()  # for each reading, its sd or the column that holds it
     advice: str = ""  # for data with the wrong number of readings
+    labels: bool = False  # its one reading is a label
 
 
 def read_log(
@@ -46,7 +48,7 @@ def read_log(
 
 
 def _from_array(data: Any, needs: Needs, time: Any, inputs: Any) -> Log:
-    readings = column_numbers(wrapped(data), "data")
+    readings, symbols = coded_labels(wrapped(data)) if needs.labels else (column_numbers(wrapped(data), "data"), None)
     given = readings.shape
     readings = readings[:, None] if readings.ndim == 1 else readings
     if readings.ndim not in (2, 3) or readings.shape[-1] != needs.measures:
@@ -61,7 +63,7 @@ def _from_array(data: Any, needs: Needs, time: Any, inputs: Any) -> Log:
         if isinstance(value, str):
             raise InputError(f"{name}={value!r} names a column, but the data is an array, not a table")
 
-    clock, held, labels = None, NO_COLUMNS, Labels(shape)
+    clock, held, labels = None, NO_COLUMNS, Labels(shape, symbols=symbols)
     if time is not None:
         clock = read_clock(wrapped(time), "time")
         clock = Clock(_for_each_row(clock.stamps, shape, (), "time"), clock.origin, clock.zone)
@@ -71,7 +73,7 @@ def _from_array(data: Any, needs: Needs, time: Any, inputs: Any) -> Log:
         held = Columns(_for_each_row(values, shape, (needs.inputs,), "inputs"))
         refuse_infinite(values, "inputs")
     if len(shape) == 2:
-        labels = Labels(shape, by="series", groups=np.arange(shape[0]))
+        labels = replace(labels, by="series", groups=np.arange(shape[0]))
     bounds = np.arange(0, len(readings) + 1, shape[-1])
     log = Log(Columns(readings), held, NO_COLUMNS, clock, bounds, IN_ORDER, labels, borrowed=True)
     return hold_inputs(_sorted(log), [f"inputs[:, {i}]" for i in range(needs.inputs)])
@@ -92,7 +94,9 @@ def _from_table(table: Table, needs: Needs, time: Any, measures: Any, inputs: An
         if len(measures) != 1 or needs.measures != 1:
             raise InputError(f"measures must name the {counted(needs.measures, 'column')} to read, among {measures}")
     measures = _names(table, measures, "measures", needs.measures, needs.advice)
-    readings, held = ([_finite(table, name) for name in names] for names in (measures, inputs))
+    codes, symbols = coded_labels(table.values(measures[0])) if needs.labels else (None, None)
+    readings = [_finite(table, name) for name in measures] if codes is None else [codes]
+    held = [_finite(table, name) for name in inputs]
     rows = len(readings[0])
     if rows == 0:
         raise InputError("data has no rows")
@@ -104,7 +108,7 @@ def _from_table(table: Table, needs: Needs, time: Any, measures: Any, inputs: An
         clock=None if time is None else read_clock(table.values(time), f"column {time!r}"),
         bounds=np.array([0, rows]),
         order=IN_ORDER,
-        labels=Labels((rows,), tuple(map(str, measures)), tuple(inputs), str(time), kind=table.kind),
+        labels=Labels((rows,), tuple(map(str, measures)), tuple(inputs), str(time), kind=table.kind, symbols=symbols),
         borrowed=True,
     )
     log = log if by is None else _grouped(log, table.kept(by), str(by))

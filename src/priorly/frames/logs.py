@@ -53,6 +53,7 @@ class Labels:
     by: str | None = None
     groups: Any = None  # a series or array with each series' name
     kind: FrameKind = field(default_factory=FrameKind)
+    symbols: tuple[Any, ...] | None = None  # where readings are labels, the one that each number stands for
 
 
 @dataclass(frozen=True)

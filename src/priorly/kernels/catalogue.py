@@ -9,30 +9,23 @@ import numpy as np
 from numba import types
 
 from priorly.kernels import live, passes
-from priorly.kernels.compiling import compiled
+from priorly.kernels.compiling import compiled, read_only, written
 from priorly.kernels.records import layout
 from priorly.kernels.vectors import LANES
 from priorly.kernels.workspace import Workspace
 
-
-def _read(axes: int, kind: types.Type = types.float64, strides: str = "C") -> types.Array:
-    return types.Array(kind, axes, strides, readonly=True)
-
-
-def _written(axes: int, kind: types.Type = types.float64) -> types.Array:
-    return types.Array(kind, axes, "C")
-
-
-_INDICES = _read(1, types.int64)
-_BLOCK = types.NamedTuple([types.int64, types.int64, _INDICES, _INDICES, _read(1), *[_read(2)] * 3], passes.Block)
-_MATRICES = types.NamedUniTuple(_read(3), 7, passes.Matrices)
-_RESULTS = types.NamedTuple([*map(_written, [2, 3, 2, 3, 2]), _written(1, types.boolean)], passes.Results)
+_INDICES = read_only(1, types.int64)
+_BLOCK = types.NamedTuple(
+    [types.int64, types.int64, _INDICES, _INDICES, read_only(1), *[read_only(2)] * 3], passes.Block
+)
+_MATRICES = types.NamedUniTuple(read_only(3), 7, passes.Matrices)
+_RESULTS = types.NamedTuple([*map(written, [2, 3, 2, 3, 2]), written(1, types.boolean)], passes.Results)
 _ARGUMENTS: dict[Callable[..., Any], tuple[types.Type, ...]] = {
     passes.forward: (_BLOCK, _MATRICES, _RESULTS, types.boolean),
     passes.backward: (_BLOCK, _MATRICES, _RESULTS),
-    passes.draw: (_BLOCK, _MATRICES, _written(2), _written(2)),
-    live.advance: (_read(3), _read(1, strides="A"), types.float64, types.float64),
-    live.restart: (_read(3),),
+    passes.draw: (_BLOCK, _MATRICES, written(2), written(2)),
+    live.advance: (read_only(3), read_only(1, strides="A"), types.float64, types.float64),
+    live.restart: (read_only(3),),
 }
 
 
@@ -45,4 +38,4 @@ def workspace_layout(states: int, columns: int) -> np.dtype[np.void]:
 @cache
 def kernel(function: Callable[..., Any], workspace: np.dtype[np.void]) -> Callable[..., Any]:
     """One of the functions of `passes` or `live`, as machine code."""
-    return compiled(function, _written(1, numba.from_dtype(workspace)), *_ARGUMENTS[function])
+    return compiled(function, written(1, numba.from_dtype(workspace)), *_ARGUMENTS[function])

@@ -125,6 +125,15 @@ class _Cache(caching.FunctionCache):
         return found
 
 
+def read_only(axes: int, kind: Any = numba.float64, strides: str = "C") -> Any:
+    """The type of an array that a kernel only reads."""
+    return numba.types.Array(kind, axes, strides, readonly=True)
+
+
+def written(axes: int, kind: Any = numba.float64) -> Any:
+    return numba.types.Array(kind, axes, "C")
+
+
 def compiled(function: Function, *argument_types: numba.types.Type, vectorise: bool = False) -> Function:
     """Return `function` as machine code for exactly these types, from the disk cache if it is there.
 

@@ -190,6 +190,8 @@ def _draw_readings(stretches: list[_Stretch], column: int, name: str, ax: Axes) 
     times, (taken, _) = stretches[0].times, stretches[0].readings(column)
     kept = scattered(times, taken)
     ax.plot(times[kept], taken[kept], color=READING, **_dots(len(kept)))
+    if (symbols := stretches[0].track.log.labels.symbols) and len(symbols) <= 12:
+        ax.set_yticks(range(len(symbols)), list(map(literal, symbols)))
     _label(ax, stretches[0].track, name)
 
 

@@ -3,10 +3,10 @@
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from priorly.frames.tables import Table, is_table, plain_name
 from priorly.statistics.covariances import correlation_roots
 from priorly.summary import MOST_ROWS, Summarised, Summary, counted, plus_minus
 
-_TRIES = 12  # points around each row, at which the function is compared with its tangent
+_TRIES = 16  # points around each row, at which the function is compared with its tangent
 _STRAY = 0.2  # of the sd, in root mean square: about where the mean is off by a tenth of it
 _CELLS = 1 << 17  # numbers at a time, which stay in the cache
 
@@ -37,6 +37,7 @@ class PropagatedRows(Summarised):
     mean: Floats
     sd: Floats
     misleading: NDArray[np.bool_]  # first order is not to be trusted on this row
+    _numbering: tuple[str, Any] = "row", range(2**62)  # what the input calls a row, and its number for each
 
     @cached_property
     def concerns(self) -> tuple[str, ...]:
@@ -45,7 +46,22 @@ class PropagatedRows(Summarised):
             ("The function is undefined on {}.", undefined),
             ("First-order propagation misleads on {}. Use propagate for those.", self.misleading & ~undefined),
         )
-        return tuple(text.format(_some(rows)) for text, rows in found if rows.any())
+        return tuple(text.format(self._some(rows)) for text, rows in found if rows.any())
+
+    def _some(self, rows: NDArray[np.bool_]) -> str:
+        place, numbers = self._numbering
+        return f"{rows.sum():,} of {counted(rows.size, 'row')}, the first being {place} {numbers[int(rows.argmax())]}"
+
+    def beside(self, whole: Callable[[], Any], place: str, numbers: Any) -> Self:
+        """This result as that of a file: its table follows the file's `whole`, and its rows keep their numbers."""
+
+        def frame(results: list[tuple[str, Any]]) -> Any:
+            ours, theirs = self._frame(results).fill_nan(None), whole()
+            for name in set(ours.columns) & set(theirs.columns):
+                raise InputError(f"the table would have two columns called {name!r}; rename the file's")
+            return theirs.hstack(ours)
+
+        return replace(self, _frame=frame, _numbering=(place, numbers))
 
     def to_frame(self) -> Any:
         """A track's time and group, where it has them, then `result`, `result_sd` and `misleading`."""
@@ -56,15 +72,12 @@ class PropagatedRows(Summarised):
         return {"rows": self.mean.size, "misleading_count": self.misleading.sum(), "concerns": self.concerns}
 
     def summary(self) -> Summary:
-        first = zip(self.mean.flat[: MOST_ROWS // 2], self.sd.flat[: MOST_ROWS // 2], strict=True)
-        rows = [(str(k), "blank" if math.isnan(mean) else plus_minus(mean, sd)) for k, (mean, sd) in enumerate(first)]
+        place, numbers = self._numbering
+        first = zip(numbers[: MOST_ROWS // 2], self.mean.flat, self.sd.flat, strict=False)
+        rows = [(str(k), "blank" if math.isnan(mean) else plus_minus(mean, sd)) for k, mean, sd in first]
         rows += [("...", "")] * (self.mean.size > len(rows))
         title = f"{self.title}, on {counted(self.mean.size, 'row')}"
-        return Summary(title, table=(("row", "mean ± sd"), *rows), concerns=self.concerns)
-
-
-def _some(rows: NDArray[np.bool_]) -> str:
-    return f"{rows.sum():,} of {counted(rows.size, 'row')}, the first being row {rows.argmax():,}"
+        return Summary(title, table=((place, "mean ± sd"), *rows), concerns=self.concerns)
 
 
 class _Inputs(NamedTuple):
@@ -132,10 +145,13 @@ def _first_order(function: Function, mean: Floats, sd: Floats, roots: Floats, sc
     return value, spread, judged & (unbounded | ~(np.einsum("pr,pr->r", strays, strays) <= _TRIES * slack**2))
 
 
+@cache
 def _scores(count: int) -> Floats:
-    """A Latin hypercube of standard normal points, as (variables, tries)."""
+    """A Latin hypercube of standard normal points, as (variables, tries), whose first variables are uncorrelated."""
     even = np.array([NormalDist().inv_cdf((k + 0.5) / _TRIES) for k in range(_TRIES)])
-    return np.random.default_rng(0).permuted(np.tile(even / even.std(), (count, 1)), axis=1)
+    scores = np.random.default_rng(0).permuted(np.tile(even / even.std(), (count, 1)), axis=1)
+    scores[: _TRIES - 1] = np.linalg.qr(scores[: _TRIES - 1].T)[0].T * math.sqrt(_TRIES)
+    return scores
 
 
 def _mean_and_sd(value: Any, name: str) -> tuple[float, float]:

@@ -1,0 +1,134 @@
+"""Filters over finitely many states, against sums over paths in logarithms."""
+
+import itertools
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pytest import approx
+from scipy import special, stats
+
+import priorly as pr
+
+
+def in_logs(start, moves, logs, times):
+    """The filtered and smoothed probabilities and the log evidence, with no scaling to go wrong."""
+    with np.errstate(divide="ignore"):
+        steps = [
+            np.log(moves if later > earlier else np.eye(len(start))) for earlier, later in itertools.pairwise(times)
+        ]
+        ahead, back = [np.log(start) + logs[0]], [np.zeros(len(start))]
+    for step, log in zip(steps, logs[1:], strict=True):
+        ahead.append(special.logsumexp(ahead[-1][:, None] + step, axis=0) + log)
+    for step, log in zip(steps[::-1], logs[:0:-1], strict=True):
+        back.append(special.logsumexp(step + log + back[-1], axis=1))
+    both = np.array(ahead) + back[::-1]
+    return special.softmax(ahead, axis=1), special.softmax(both, axis=1), special.logsumexp(ahead[-1])
+
+
+@pytest.mark.parametrize("states", [1, 3, 4, 37])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "nearly stuck", "repeated times"])
+@pytest.mark.parametrize("sd", [3, 0.01])
+def test_every_verb_agrees_with_sums_in_logarithms(states, kind, sd):
+    rng = np.random.default_rng(states)
+    moves = rng.uniform(size=(states, states))
+    moves = {"sparse": np.triu(moves), "nearly stuck": np.eye(states) + 1e-200 * moves}.get(kind, moves)
+    start, moves = np.r_[1, rng.integers(2, size=states - 1)], moves / moves.sum(axis=1, keepdims=True)
+    times = np.sort(rng.integers(12, size=60)) if kind == "repeated times" else np.arange(60)
+    readings = np.where(rng.uniform(size=60) < 0.2, np.nan, rng.uniform(0, states, 60))
+    logs = np.nan_to_num(stats.norm.logpdf(readings[:, None], np.arange(states), sd))
+    filtered, smoothed, evidence = in_logs(start / start.sum(), moves, logs, times)
+    model = pr.DiscreteModel(start / start.sum(), moves, lambda state: pr.Normal(state, sd))
+    assert_allclose(model.filter(readings, times).probabilities, filtered, atol=1e-7)
+    assert_allclose(model.smooth(readings, times).probabilities, smoothed, atol=1e-7)
+    tracker = model.tracker()
+    for reading, time in zip(readings, times, strict=True):
+        tracker.step(reading, time)
+    assert_allclose(tracker.probabilities, filtered[-1], atol=1e-7)
+    assert [model.log_evidence(readings, times), tracker.log_evidence] == approx([evidence] * 2, rel=1e-11)
+
+
+MOVES = np.array([[0.7, 0.3, 0.0], [0.1, 0.5, 0.4], [0.25, 0.0, 0.75]])
+SYMBOLS = np.array([[0.5, 0.3, 0.2, 0.0], [0.1, 0.2, 0.3, 0.4], [0.05, 0.6, 0.05, 0.3]])
+MODEL = pr.DiscreteModel([0.6, 0.4, 0], MOVES, SYMBOLS)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_most_likely_path_beats_every_other(seed):
+    readings, paths = MODEL.simulate(7, rng=seed).readings.ravel(), np.array([*itertools.product(range(3), repeat=7)])
+    weights = MODEL.initial[paths[:, 0]] * MOVES[paths[:, :-1], paths[:, 1:]].prod(axis=1)
+    weights *= SYMBOLS[paths, readings.astype(int)].prod(axis=1)
+    assert weights[(paths == MODEL.most_likely_path(readings)).all(axis=1)] == approx([weights.max()])
+
+
+def test_shuffled_groups_across_many_blocks_are_separate_series():
+    rng = np.random.default_rng(0)
+    series = [MODEL.simulate(size, rng=rng).readings.ravel() for size in (50_000, 1, 43_690, 7, 30_000)]
+    rows = [pl.DataFrame({"unit": k, "t": np.arange(len(own)), "seen": own}) for k, own in enumerate(series)]
+    order = rng.permutation(sum(map(len, series)))
+    table, columns = pl.concat(rows)[order], {"time": "t", "by": "unit"}
+    apart = [MODEL.smooth(own) for own in series]
+    track = MODEL.smooth(table, **columns)
+    assert_allclose(track.probabilities, np.concatenate([own.probabilities for own in apart])[order], atol=1e-12)
+    assert track.log_evidence == approx(sum(own.log_evidence for own in apart))
+    paths = np.concatenate([MODEL.most_likely_path(own) for own in series])
+    assert_array_equal(MODEL.most_likely_path(table, **columns), paths[order])
+    ahead = track.forecast(2).to_frame().filter(unit=3)
+    assert_allclose(ahead["p_0", "p_1", "p_2"][1], [apart[3].probabilities[-1] @ MOVES @ MOVES])
+
+
+def umbrella(weather):
+    return pr.Table({"umbrella": 9, "none": 1} if weather == "wet" else {"umbrella": 2, "none": 8})
+
+
+WEATHER = pr.DiscreteModel(pr.Table({"wet": 1, "dry": 1}), [[0.7, 0.3], [0.3, 0.7]], umbrella)
+
+
+def test_labels_go_through_tables_trackers_files_and_pages(tmp_path):
+    track = WEATHER.filter(pl.DataFrame({"seen": ["umbrella", None, "none"]}))
+    wet = 0.3 + 0.4 * (0.3 + 0.4 * 9 / 11)
+    assert track.to_frame()["p_wet"].to_list() == approx([9 / 11, 0.3 + 0.4 * 9 / 11, wet / (wet + 8 * (1 - wet))])
+    assert track.to_frame()["state"].to_list() == ["wet", "wet", "dry"]
+    tracker = WEATHER.tracker()
+    tracker.step({"seen": "umbrella"})
+    with pytest.raises(pr.ImpossibleEvidence):
+        tracker.step("parasol")
+    tracker.save(tmp_path / "saved")
+    tracker = pickle.loads(pickle.dumps(WEATHER.tracker(resume=tmp_path / "saved")))
+    tracker.step(None)
+    tracker.predict()
+    assert tracker.expected()["none"] == approx(0.1 * wet + 0.8 * (1 - wet))
+    tracker.step("none")
+    assert (tracker.belief["wet"], tracker.log_evidence) == approx((track[2]["wet"], track.log_evidence))
+    assert set(WEATHER.simulate(50, rng=0).readings.ravel()) == {"umbrella", "none"}
+    pr.report(track.forecast(2), tmp_path / "page.html")
+
+
+def test_vector_readings_may_be_partly_missing():
+    cov = [[1, 0.5], [0.5, 2]]
+    model = pr.DiscreteModel([0.5, 0.5], np.eye(2), lambda state: pr.MultivariateNormal([state, -state], cov))
+    logs = [stats.multivariate_normal([k, -k], cov).logpdf([1, 0]) + stats.norm(-k, 2**0.5).logpdf(3) for k in (0, 1)]
+    assert_allclose(model.filter([[1, 0], [np.nan, 3], [np.nan] * 2]).probabilities[-1], special.softmax(logs))
+
+
+def test_a_reading_is_expected_from_the_mixture_of_the_states():
+    expected = pr.DiscreteModel([0.25, 0.75], np.eye(2), lambda state: pr.Normal(8 * state, 1)).tracker().expected()
+    assert (expected.mean, expected.var, expected.mode) == approx((6, 13, 8))
+    assert expected.quantile([0.125, 0.625]) == approx([0, 8], abs=1e-9)
+    assert expected.pdf(4) == approx(stats.norm.pdf(4))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: pr.DiscreteModel([1, 0, 0], MOVES.T, SYMBOLS), pr.InputError, r"transition\[0\] sums.*transpose"),
+        (lambda: MODEL.filter([0, 1, 4], time=[2, 1, 0]), pr.InputError, "row 2: 4 is not among"),
+        (lambda: MODEL.filter([0], gate=0.99), pr.InputError, "gate"),
+        (lambda: WEATHER.smooth(["none", "none", "umbrela", "none"]), pr.ImpossibleEvidence, "row 2"),
+    ],
+)
+def test_bad_input_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
