@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from priorly.errors import InputError, unknown
@@ -15,8 +16,11 @@ from priorly.filters.likelihood import Likelihood
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, Seed, frozen, generator, probability, whole_number
+from priorly.frames.geography import unrolled
+from priorly.frames.increments import among_inputs, as_inputs, marked
 from priorly.frames.logs import Log
 from priorly.frames.saving import PathLike
+from priorly.frames.tables import is_table
 from priorly.summary import Summarised, Summary, counted
 
 MOST_STEPS = 10**9
@@ -40,13 +44,16 @@ class Model(Summarised):
 
     Its verbs take `data` as an array (steps,), (steps, measures) or (series, steps, measures), or as a table. For a
     table, `time`, `measures`, `inputs` and `by` name columns; for an array, `time` and `inputs` are arrays. NaN is a
-    missing reading. A `gate` such as 0.999 skips each reading that lies outside that region of its prediction. Further
-    `options`, such as `method`, go to `engine`.
+    missing reading. A `gate` such as 0.999 skips each reading that lies outside that region of its prediction. Among
+    the further `options`, `geographic` names columns of latitude and longitude in place of `measures`, and `increments`
+    names inputs that hold a change since their last value. The rest, such as `method`, go to `engine`.
     """
 
     labelled = False  # its readings may be labels as well as numbers
     divisible = True  # a part of a log can be run by itself, as it cannot if the model has a matrix for each row
     reads_labels = False  # its readings are labels, not numbers
+    planar = False  # its states are pairs of east and north, and it reads the first pair
+    takes_rates = False  # an input acts for as long as the step lasts
 
     @abstractmethod
     def read(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:
@@ -68,6 +75,26 @@ class Model(Summarised):
         """A hashable model for each measured column, whose evidences add up to this one's, if there are such."""
         return ()
 
+    def _log(self, data: Any, time: Any, measures: Any, inputs: Any, by: Any, options: dict[str, Any]) -> Log:
+        """The data, as `geographic` and `increments` have it. Those two are taken out of `options`."""
+        geographic, increments = options.pop("geographic", None), options.pop("increments", None)
+        if isinstance(data, Log):
+            return data
+        if geographic is None:
+            return self._with_increments(data, time, measures, inputs, by, increments)
+        if not self.planar:
+            raise InputError("geographic needs a ready-made model with axes=2, for east and north")
+        if measures is not None or np.shape(geographic) != (2,) or not is_table(data):
+            raise InputError("geographic names a table's columns of latitude and longitude, in place of measures")
+        return unrolled(self._with_increments(data, time, geographic, inputs, by, increments))
+
+    def _with_increments(self, data: Any, time: Any, measures: Any, inputs: Any, by: Any, increments: Any) -> Log:
+        if increments is None or not len(increments):
+            return self.read(data, time, measures, inputs, by)
+        data, inputs, names = among_inputs(data, inputs, increments)
+        log = self.read(data, time, measures, inputs, by)
+        return as_inputs(marked(log, names, self.takes_rates))
+
     def filter(
         self,
         data: Any,
@@ -79,7 +106,7 @@ class Model(Summarised):
         **options: Any,
     ) -> Track:
         """The belief about each row's state, given the readings up to that row."""
-        log = self.read(data, time, measures, inputs, by)
+        log = self._log(data, time, measures, inputs, by, options)
         return Track.of(self.engine(log, **options), log, _gate(gate), smooth=False)
 
     def smooth(
@@ -93,7 +120,7 @@ class Model(Summarised):
         **options: Any,
     ) -> Track:
         """The belief about each row's state, given all the readings of its series."""
-        log = self.read(data, time, measures, inputs, by)
+        log = self._log(data, time, measures, inputs, by, options)
         return Track.of(self.engine(log, **options), log, _gate(gate), smooth=True)
 
     def log_evidence(
@@ -107,7 +134,7 @@ class Model(Summarised):
         **options: Any,
     ) -> float:
         """The log density of all the readings, summed over the series."""
-        log = self.read(data, time, measures, inputs, by)
+        log = self._log(data, time, measures, inputs, by, options)
         return self.engine(log, **options).evidence(log, _gate(gate))
 
     def simulate(self, steps: int, time: ArrayLike | None = None, inputs: Any = None, rng: Seed = None) -> Simulation:
@@ -149,7 +176,7 @@ class Model(Summarised):
         **options: Any,
     ) -> Likelihood:
         """The data prepared once, for `fit` to judge models like this one by."""
-        log = self.read(data, time, measures, inputs, by).owned()
+        log = self._log(data, time, measures, inputs, by, options).owned()
         return Likelihood(log, _gate(gate), self.divisible, options)
 
 
@@ -157,7 +184,7 @@ def only_method(method: str, options: Mapping[str, Any]) -> None:
     """Check the options given to a model that has just one method."""
     for name, value in options.items():
         if name not in ("method", "particles", "rng"):
-            raise unknown("option", name, ("time", "measures", "inputs", "by", "gate"))
+            raise unknown("option", name, ("time", "measures", "inputs", "by", "gate", "geographic", "increments"))
         if value is not None and (name, value) not in (("method", "auto"), ("method", method)):
             raise InputError(f"{name}={value!r} is for a StateSpaceModel; this model's one method is {method!r}")
 

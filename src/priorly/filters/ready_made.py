@@ -58,6 +58,10 @@ class Kinematic(GaussianModel):
         name_states = partial(_state_names, self.order, self.axes)
         return Structure(system, needs, True, drift, control, observation, noise_cov, exact, name_states)
 
+    @property
+    def planar(self) -> bool:  # type: ignore[override]
+        return self.axes == 2
+
     def independent_parts(self) -> Sequence["Kinematic"]:
         if self.initial is not None:
             return ()

@@ -74,6 +74,10 @@ class GaussianModel(Model):
     def divisible(self) -> bool:  # type: ignore[override]
         return not self.structure.steps
 
+    @property
+    def takes_rates(self) -> bool:  # type: ignore[override]
+        return self.structure.continuous
+
     def engine(self, log: Log | None, **options: Any) -> Structure:
         only_method("kalman", options)
         return self.structure

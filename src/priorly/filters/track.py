@@ -14,9 +14,11 @@ from priorly.beliefs.multivariate import gaussian
 from priorly.checks.innovations import judge_column, judge_rejections
 from priorly.errors import InputError
 from priorly.filters.engine import Engine, Estimates
+from priorly.filters.globe import on_the_globe
 from priorly.frames.arrays import Floats, frozen
 from priorly.frames.export import to_frame
 from priorly.frames.forecasting import blank_rows_after, without_first_rows
+from priorly.frames.geography import looks_like_degrees
 from priorly.frames.logs import Log
 from priorly.summary import Summarised, Summary, counted, plus_minus
 
@@ -37,7 +39,7 @@ class Track(Summarised):
     @staticmethod
     def of(engine: Engine, log: Log, gate: float | None, smooth: bool) -> "Track":
         log = log.owned()
-        estimates = engine.estimate(log, gate, smooth)
+        estimates = on_the_globe(engine.estimate(log, gate, smooth), log)
         return engine.track_type(engine, log, estimates, "smoothed" if smooth else "filtered", gate)
 
     def shaped(self, name: str) -> NDArray[Any]:
@@ -124,11 +126,13 @@ class Track(Summarised):
         found = self.engine.estimate(through, None, smooth=False, starts=self.estimates.ends)
         log, kept = without_first_rows(through, self.log)
         rows = {name: values[kept] for name, values in found.rows.items()}
-        return type(self)(self.engine, log, Estimates(rows, 0.0, found.ends), "forecast", None, self)
+        return type(self)(self.engine, log, on_the_globe(Estimates(rows, 0.0, found.ends), log), "forecast", None, self)
 
     def to_frame(self) -> Any:
-        """Time and group, where there are any, then `name` and `name_sd` for each state."""
-        return to_frame(self.log, self.columns())
+        """Any time and group, any latitude and longitude, then `name` and `name_sd` for each state."""
+        ground = self.log.labels.ground
+        degrees = zip(ground.names, self.estimates.rows["degrees"].T, strict=True) if ground else ()
+        return to_frame(self.log, [*degrees, *self.columns()])
 
     def columns(self) -> list[tuple[str, Any]]:
         """The named columns of `to_frame` that hold the estimates."""
@@ -154,6 +158,11 @@ class Track(Summarised):
 
     def _judge(self) -> Iterator[str]:
         log = self.log
+        if self.kind != "forecast" and self.engine.linear_sensors() is not None and (pair := looks_like_degrees(log)):
+            yield (
+                f"{pair[0]!r} and {pair[1]!r} look like latitude and longitude, but were taken as plain numbers. To "
+                f"filter them in metres, use geographic={pair}, or --lat and --lon."
+            )
         variances = np.diagonal(self.by_row(self.cov), axis1=1, axis2=2)[log.numbers(log.bounds[1:] - 1)]
         if (open_ended := np.isinf(variances)).any():
             names = ", ".join(np.array(self.names)[open_ended.any(axis=0)])

@@ -7,6 +7,7 @@ import numpy as np
 
 from priorly.errors import InputError
 from priorly.frames.arrays import Indices, as_numbers, refuse_infinite, whole_number
+from priorly.frames.increments import as_inputs
 from priorly.frames.intake import hold_inputs
 from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Log
 from priorly.frames.tables import Table, is_table
@@ -26,7 +27,7 @@ def blank_rows_after(log: Log, steps: int, dt: Any, inputs: Any, needs_step: boo
     blank = Columns(np.broadcast_to(np.nan, (series * (steps + 1), log.readings.width)))
     held = _inputs(log, latest, steps, inputs)
     ahead = Log(blank, held, NO_COLUMNS, clock, (steps + 1) * np.arange(series + 1), IN_ORDER, log.labels)
-    return hold_inputs(ahead, ["inputs"] * held.width)
+    return hold_inputs(as_inputs(ahead), ["inputs"] * held.width)
 
 
 def _inputs(log: Log, latest: Indices, steps: int, inputs: Any) -> Columns:
@@ -58,4 +59,7 @@ def without_first_rows(ahead: Log, past: Log) -> tuple[Log, Indices]:
     log = ahead.excerpt(kept, steps * np.arange(series + 1))
     if len(past.labels.shape) == 2:
         log = replace(log, labels=replace(log.labels, shape=(series, steps)))
+    if past.labels.ground:
+        ground = past.labels.ground.at(np.repeat(past.bounds[1:] - 1, steps))
+        log = replace(log, labels=replace(log.labels, ground=ground))
     return log if past.clock else replace(log, clock=None), kept

@@ -54,6 +54,9 @@ class Labels:
     groups: Any = None  # a series or array with each series' name
     kind: FrameKind = field(default_factory=FrameKind)
     symbols: tuple[Any, ...] | None = None  # where readings are labels, the one that each number stands for
+    increments: tuple[int, ...] = ()  # the places among the inputs of those that came as increments
+    as_rates: bool = False  # the model takes each of those over the length of its step
+    ground: Any = None  # for readings that came in degrees, the `Ground` that they were unrolled from
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Log:
     def excerpt(self, positions: Indices, bounds: Indices) -> "Log":
         """The rows at these positions, numbered afresh, as the series that `bounds` divides them into."""
         readings, inputs, accuracy = (Columns(part.block(positions)) if part.width else part for part in self._parts)
-        labels = replace(self.labels, shape=(len(positions),), kind=FrameKind(self.labels.kind.backend))
+        labels = replace(self.labels, shape=(len(positions),), kind=FrameKind(self.labels.kind.backend), ground=None)
         return Log(readings, inputs, accuracy, self.clock and self.clock.taken(positions), bounds, IN_ORDER, labels)
 
     def stretches(self, count: int, length: int) -> "Log":

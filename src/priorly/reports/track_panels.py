@@ -253,7 +253,8 @@ def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], ax:
     for x, y in skipped:
         near = (np.abs(x - (left + right) / 2) < right - left) & (np.abs(y - (bottom + top) / 2) < top - bottom)
         ax.plot(x[near], y[near], label="rejected" * bool(near.any()), **_CROSSES)
-    if 1 / 20 < (right - left) / (top - bottom) < 20:  # otherwise the two can hardly be in one unit
+    in_metres = stretches[0].track.log.labels.ground is not None
+    if in_metres or 1 / 20 < (right - left) / (top - bottom) < 20:  # otherwise the two can hardly be in one unit
         ax.set_aspect("equal", adjustable="datalim")
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     legend(ax)

@@ -1,0 +1,146 @@
+"""Latitude and longitude as metres on a plane, and back.
+
+The globe is rolled along each series' own path, as a ball is over a table. Near the path that keeps lengths and angles,
+and a shortest route becomes a straight line, wherever on Earth it goes. East and north make one complex number.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.errors import InputError
+from priorly.frames.arrays import Floats, Indices
+from priorly.frames.logs import Columns, Log
+
+Complexes = NDArray[np.complex128]
+
+_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 0.00669437999014  # WGS 84
+_NAMES = r"(?i)(^|[\W_])lat(itude)?($|[\W_])", r"(?i)(^|[\W_])(lon|lng|long|longitude)($|[\W_])"
+
+
+class Places(NamedTuple):
+    """In radians."""
+
+    latitude: Floats
+    longitude: Floats
+
+    def at(self, rows: Any) -> "Places":
+        return Places(self.latitude[rows], self.longitude[rows])
+
+
+@dataclass(frozen=True)
+class Ground:
+    """For each of a log's positions, a point on the path that ties the plane to the globe."""
+
+    names: tuple[str, ...]  # of the two columns of degrees
+    anchors: Places
+    points: Complexes  # where the anchors are on the plane
+    turns: Floats  # the angle on the plane of true east at the anchors
+
+    def at(self, positions: Indices) -> Self:
+        return replace(
+            self, anchors=self.anchors.at(positions), points=self.points[positions], turns=self.turns[positions]
+        )
+
+    def locate(self, points: Complexes) -> tuple[Floats, Floats]:
+        """For a point near each anchor: its degrees as (points, 2), and the angle on the plane of true east there."""
+        wanted = (points - self.points) * np.exp(-1j * self.turns)
+        aim, degrees, turns = wanted.copy(), np.empty((len(points), 2)), np.empty(len(points))
+        rows: Any = slice(None)
+        for _ in range(8):  # the step is taken on a sphere, and corrected for the Earth's flattening
+            found = _step(start := self.anchors.at(rows), aim[rows])
+            reached, turns[rows] = _offset(start, found)
+            degrees[rows] = np.degrees(found).T
+            aim[rows] += (miss := wanted[rows] - reached)
+            if not len(rows := np.arange(len(points))[rows][np.abs(miss) > 1e-6]):
+                break
+        degrees[:, 1] = (degrees[:, 1] + 180) % 360 - 180
+        return degrees, self.turns + np.nan_to_num(turns)
+
+
+def unrolled(log: Log) -> Log:
+    """A log of latitude and longitude, as one of metres `east` and `north` of each series' first fix."""
+    names, degrees = log.labels.measures or (), log.readings.block()
+    for name, column, limit in zip(names, degrees.T, (90, 360), strict=True):
+        if (beyond := np.abs(column) > limit).any():
+            cause = f"column {name!r} holds {column[beyond][0]:g}, which is beyond ±{limit}°"
+            raise InputError(f"{cause}; give latitude, then longitude, in degrees", log.numbers(beyond.argmax()))
+    read = np.flatnonzero(~np.isnan(degrees).any(axis=1))
+    if not len(read):
+        raise InputError(f"no row has both {names[0]!r} and {names[1]!r}")
+    fixes, series = Places(*np.radians(degrees[read].T, order="C")), log.series_at()
+    firsts, lasts = (read.searchsorted(bounds)[series] for bounds in (log.bounds[:-1], log.bounds[1:]))
+    first, anchors = firsts[read], _steadied(fixes, firsts[read], lasts[read] - 1)
+    steps, turns = _offset(anchors.at(np.maximum(np.arange(len(read)) - 1, first)), anchors)
+    angles = _within_series(turns, first)
+    points = _within_series(steps * np.exp(1j * (angles - turns)), first)
+    on_plane = points + _offset(anchors, fixes)[0] * np.exp(1j * angles)
+    readings, origins = np.full((len(log), 2), np.nan), on_plane[first]
+    readings[read] = (on_plane - origins).view(float).reshape(-1, 2)
+    latest = np.maximum(read.searchsorted(np.arange(len(log)), "right") - 1, firsts).clip(max=len(read) - 1)
+    ground = Ground(names, anchors, np.asarray(points - origins), angles).at(latest)
+    ground.points[firsts == lasts] = np.nan  # a series without a fix is nowhere
+    return replace(
+        log, readings=Columns(readings), labels=replace(log.labels, measures=("east", "north"), ground=ground)
+    )
+
+
+def looks_like_degrees(log: Log) -> tuple[str, ...]:
+    """The measured columns that seem to be latitude and longitude, if there are both."""
+    found = []
+    for pattern, limit in zip(_NAMES, (90, 360), strict=True):
+        named = [(i, name) for i, name in enumerate(log.labels.measures or ()) if re.search(pattern, name)]
+        found += [name for i, name in named[:1] if not (np.abs(log.readings.column(i)) > limit).any()]
+    return tuple(found) if len(found) == 2 else ()
+
+
+def _within_series(values: NDArray[Any], first: Indices) -> NDArray[Any]:
+    sums = values.cumsum()
+    return sums - sums[first]
+
+
+def _steadied(fixes: Places, first: Indices, last: Indices) -> Places:
+    """The median of the five fixes around each one, so that the globe is not rolled out to a wild fix and back."""
+    level = np.cos(fixes.latitude)
+    normals = np.array([level * np.cos(fixes.longitude), level * np.sin(fixes.longitude), np.sin(fixes.latitude)])
+    start = np.maximum(np.minimum(np.arange(len(first)) - 2, last - 4), first)
+    a, b, c, d, e = (normals.take(np.minimum(start + k, last), axis=1) for k in range(5))
+    low, high = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))
+    x, y, z = e.clip(np.minimum(low, high), np.maximum(low, high))
+    return Places(np.arctan2(z, np.sqrt(x * x + y * y)), np.arctan2(y, x))
+
+
+def _radii(sine: Floats) -> tuple[Floats, Floats]:
+    """The metres in a radian of arc to the east and to the north, from the sine of the latitude."""
+    squeeze = 1 - _ECCENTRICITY_SQUARED * sine * sine
+    across = _RADIUS / np.sqrt(squeeze)
+    return across, across * (1 - _ECCENTRICITY_SQUARED) / squeeze
+
+
+def _offset(start: Places, end: Places) -> tuple[Complexes, Floats]:
+    """The shortest way, in metres east and north at its start, and how far true east turns along it.
+
+    These are Gauss's mid-latitude formulas, which are exact on a sphere and keep their digits over short steps.
+    """
+    across = ((end.longitude - start.longitude + np.pi) % (2 * np.pi) - np.pi) / 2
+    up, middle = (end.latitude - start.latitude) / 2, (end.latitude + start.latitude) / 2
+    sine, cosine, height = np.sin(across), np.cos(across), np.sin(middle)
+    east, north = sine * np.cos(middle), cosine * np.sin(up)
+    half_turn, half_chord = np.arctan2(sine * height, cosine * np.cos(up)), np.sqrt(east**2 + north**2).clip(1e-150, 1)
+    radii = _radii(height)
+    way = (east * radii[0] + 1j * north * radii[1]) * (2 * np.arcsin(half_chord) / half_chord)
+    return way * np.exp(1j * half_turn), 2 * half_turn
+
+
+def _step(start: Places, way: Complexes) -> Places:
+    """Where a great circle leads."""
+    sine, cosine = np.sin(start.latitude), np.cos(start.latitude)
+    radii = _radii(sine)
+    east, north = way.real / radii[0], way.imag / radii[1]
+    arc = np.sqrt(east**2 + north**2).clip(1e-150)
+    east, north, level = east * (shrink := np.sin(arc) / arc), north * shrink, np.cos(arc)
+    outward, height = level * cosine - north * sine, level * sine + north * cosine
+    return Places(np.arctan2(height, np.sqrt(outward**2 + east**2)), start.longitude + np.arctan2(east, outward))
