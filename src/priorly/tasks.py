@@ -48,12 +48,30 @@ def advance(rows: int) -> None:
         watcher.advance(rows)
 
 
+def cores() -> int:
+    """How many threads a job may use. One that is itself a part of a parallel job has just its own."""
+    if _stop.get():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def crew() -> Iterator[Callable[[Callable[[Item], Result], Sequence[Item]], list[Result]]]:
+    """An `in_parallel` for many short jobs of an item for each core. Its threads last, and the caller's works too."""
+
+    def spread(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        futures = [pool.submit(function, item) for item in items[1:]]
+        return [function(items[0]), *[future.result() for future in futures]]
+
+    with ThreadPoolExecutor(max(cores() - 1, 1)) as pool:
+        yield spread
+
+
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
     """`function` of each item, in order, on as many threads as there are cores. Nested calls add no threads."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if min(cores, len(items)) <= 1 or _stop.get():
+    if min(cores(), len(items)) <= 1:
         return [function(item) for item in items]
-    stop, pool = threading.Event(), ThreadPoolExecutor(cores)
+    stop, pool = threading.Event(), ThreadPoolExecutor(cores())
     token = _stop.set(stop)
     try:
         futures = [pool.submit(copy_context().run, function, item) for item in items]

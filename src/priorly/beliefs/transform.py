@@ -1,12 +1,13 @@
 """Change of variables: the belief about g(X)."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Binomial, Count
+from priorly.beliefs.deferred import DEFERRING, Deferred
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import Gaussian, MultivariateNormal, gaussian, moments
 from priorly.beliefs.pushing import pushed_samples
@@ -30,6 +31,8 @@ def transform(belief: Any, g: Any) -> Belief:
     >>> transform(Normal(1, 2), "5 - 3*x")
     Normal(mean=2, sd=6)
     """
+    if DEFERRING.get():
+        return cast(Belief, Deferred.of(belief, as_callable(g, "g")))
     belief, g = as_belief(belief, "belief"), as_callable(g, "g")
     if isinstance(belief, (Table, Count)):
         return as_table(belief).mapped(g).but(concerns=belief.concerns)

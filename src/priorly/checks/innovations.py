@@ -28,7 +28,7 @@ def judge_column(
     if (count := len(innovations)) == 0:
         return
     chance = FALSE_ALARMS / columns
-    if _wraps(innovations, readings):
+    if jumps_by_turns(innovations, readings):
         yield f"{name} jumps by about 2π, as an angle does when it wraps. Unwrap it first, with numpy.unwrap."
     sizes = np.abs(innovations)
     usual = max(1.0, float(np.median(sizes[:: count // 5000 + 1])) / normal_size(0.5))
@@ -79,7 +79,8 @@ def _variance_within(gate: float, columns: int) -> float:
     return (1 - chi2_tail(chi2_quantile(gate, columns), columns + 2)) / gate
 
 
-def _wraps(innovations: Floats, readings: Floats) -> bool:
+def jumps_by_turns(innovations: Floats, readings: Floats) -> bool:
+    """Whether readings that the model did not expect look like those of an angle that wraps."""
     if readings.min() < -1.2 * math.pi or readings.max() > 2.2 * math.pi or np.ptp(readings) > 2.4 * math.pi:
         return False
     return bool((np.abs(np.abs(np.diff(readings)[np.abs(innovations[1:]) > 4]) - 2 * math.pi) < 0.8).any())

@@ -24,7 +24,7 @@ _WORTH_TWO_CORES = 200_000  # rows times (states + 2) squared: a few millisecond
 
 def evidence(system: System, log: Log, gate: float | None = None) -> Floats:
     """For each series: the log evidence, the sum of its squared innovations, and their number."""
-    results = _totals_only(log.series_count)
+    results = totals_only(log.series_count)
     _run(system, log, gate, results, smooth=False)
     return results.totals
 
@@ -78,15 +78,15 @@ def failure(status: int, row: int | None = None) -> PriorlyError:
 def _run(system: System, log: Log, gate: float | None, results: Results, smooth: bool) -> None:
     exact = any(np.fmin.reduce(log.accuracy.column(i)) == 0 for i in range(log.accuracy.width))
     run = _Run(system, log, gate, exact, results, _block_rows(system, log))
-    pieces = _pieces(log, run.size // 4)
+    parts = pieces(log, run.size // 4)
     for function in [passes.forward, passes.backward][: 1 + smooth]:
         kernel(function, system.template.dtype)  # compile on this thread, where Ctrl-C can stop it
     if not smooth:
-        tasks.in_parallel(lambda piece: run.forward(run.workspace(), *piece), pieces)
+        tasks.in_parallel(lambda piece: run.forward(run.workspace(), *piece), parts)
     elif log.series_count == 1 and len(log) * (system.states + 2) ** 2 > _WORTH_TWO_CORES:
         run.smooth_on_two_cores()
     else:
-        tasks.in_parallel(lambda piece: run.smooth(*piece), pieces)
+        tasks.in_parallel(lambda piece: run.smooth(*piece), parts)
 
 
 class _Run(NamedTuple):
@@ -131,7 +131,7 @@ class _Run(NamedTuple):
         rows, back, ahead = len(self.log), self.workspace(), self.workspace()
         split = rows // 3
         self._find_rejections(0, rows)
-        scout = self._replace(results=_totals_only(1))
+        scout = self._replace(results=totals_only(1))
 
         def early_part() -> None:
             self.backward(back, 0, split)
@@ -141,7 +141,7 @@ class _Run(NamedTuple):
         tasks.together(early_part, lambda: self.forward(ahead, split, rows, smooths=True, share=0.5))
 
 
-def _totals_only(series: int) -> Results:
+def totals_only(series: int) -> Results:
     return Results(np.empty((series, 3)), NONE, _NO_ROWS, NONE, _NO_ROWS, np.empty(0, bool))
 
 
@@ -151,7 +151,7 @@ def _block_rows(system: System, log: Log) -> int:
     return max(8, min(1 << 16, (1 << 27) // size**3))
 
 
-def _pieces(log: Log, size: int) -> list[tuple[int, int]]:
+def pieces(log: Log, size: int) -> list[tuple[int, int]]:
     """Ranges of whole series, of about `size` rows. They do not depend on the cores, so neither does the result."""
     if log.series_count == 1 or len(log) <= size:
         return [(0, len(log))]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from priorly.filters.structure import Structure
 
 _TAKEN, _REJECTED = Status.TAKEN.value, Status.REJECTED.value
-_FLOAT = np.dtype(np.float64)
+FLOAT = np.dtype(np.float64)
 
 
 class FactoredTracker(Tracker):
@@ -137,7 +137,7 @@ class KalmanTracker(FactoredTracker):
 
     def _take(self, reading: Any, interval: float, time: Instant | None, inputs: dict[str, Any]) -> None:
         time = time if type(time) is float else 0.0  # only a float has rounding to allow for
-        if not (type(reading) is np.ndarray and reading.dtype is _FLOAT and reading.ndim == 1):
+        if not (type(reading) is np.ndarray and reading.dtype is FLOAT and reading.ndim == 1):
             reading = self._vector(reading)
         if self._plain and not inputs:
             status = self._advance(self._buffer, self._series, reading, interval, time)

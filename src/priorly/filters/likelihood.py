@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from priorly.beliefs.belief import Belief
+from priorly.errors import InputError
 from priorly.filters.track import Track
 from priorly.frames.arrays import Floats
 from priorly.frames.logs import NO_COLUMNS, Columns, Log
@@ -122,3 +124,14 @@ class Likelihood:
         """The standardised innovations, and what is amiss with them."""
         track: Track = model.filter(self.whole, gate=self.gate, **self.options)
         return track.innovations, track.concerns
+
+    def predictive(self, model: Any) -> Belief:
+        """The belief about the reading one median step after the latest row."""
+        log = self.whole
+        if log.series_count > 1:
+            raise InputError("the next reading is of one series, but the data has several; forecast a track instead")
+        ahead = model.filter(log, gate=self.gate, **self.options).forecast(1)
+        options = {**self.options, "method": ahead.method}
+        tracker = model.tracker(initial=ahead.belief_at(0), measures=log.labels.measures, **options)
+        tracker.step(None, time=ahead.log.clock.stamps[0] if log.clock else len(log))
+        return tracker.expected()

@@ -157,13 +157,16 @@ class Model(Summarised):
         `measures` names the columns, for readings given as dicts.
         """
         if resume is None:
-            return self.engine(None, **options).tracker(initial, _gate(gate), measures)
+            return self._live_engine(measures, **options).tracker(initial, _gate(gate), measures)
         if initial is not None:
             raise InputError("initial cannot be given with resume: the saved tracker has its own belief")
         trackers = saved.read(resume, partial(self.tracker, gate=gate, measures=measures, **options))
         if len(trackers) != 1:
             raise InputError(f"cannot resume from {resume}: it holds {len(trackers):,} trackers, one for each group")
         return trackers.popitem()[1]
+
+    def _live_engine(self, measures: Any, **options: Any) -> Engine:
+        return self.engine(None, **options)
 
     def likelihood(
         self,

@@ -42,13 +42,18 @@ class System:
         buffer = allocate(self.template.dtype, self.template)
         if gate is not None:
             measures = int(buffer["measures"][0])
-            buffer["gate"][0, :measures] = [chi2_quantile(gate, freedom + 1) for freedom in range(measures)]
+            buffer["gate"][0, :measures] = gate_limits(gate, measures)
         if exact:
             buffer["exact"] = True
         return buffer
 
     def starting_from(self, starts: Floats) -> "System":
         return replace(self, matrices=self.matrices._replace(starts=starts))
+
+
+def gate_limits(gate: float | None, measures: int) -> list[float]:
+    """The largest squared distance that the gate accepts, for each number of readings from 1 up."""
+    return [math.inf if gate is None else chi2_quantile(gate, freedom + 1) for freedom in range(measures)]
 
 
 def lay_out(

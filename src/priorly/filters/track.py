@@ -15,7 +15,7 @@ from priorly.checks.innovations import judge_column, judge_rejections
 from priorly.errors import InputError
 from priorly.filters.engine import Engine, Estimates
 from priorly.filters.globe import on_the_globe
-from priorly.frames.arrays import Floats, frozen
+from priorly.frames.arrays import Floats, Indices, frozen
 from priorly.frames.export import to_frame
 from priorly.frames.forecasting import blank_rows_after, without_first_rows
 from priorly.frames.geography import looks_like_degrees
@@ -172,9 +172,13 @@ class Track(Summarised):
         series = log.series_at() if log.series_count > 1 else None
         if self.gate is not None:
             yield from judge_rejections(rejected[rejected | ~np.isnan(innovations).all(axis=1)], self.gate)
-        for i, name in enumerate(self.measures):
-            taken = np.where(rejected, math.nan, innovations[:, i])
-            yield from judge_column(name, taken, log.readings.column(i), series, len(self.measures), self.gate)
+        for column in range(len(self.measures)):
+            own = innovations[:, column]
+            yield from self._judge_column(column, np.where(rejected, math.nan, own) if self.gate else own, series)
+
+    def _judge_column(self, column: int, innovations: Floats, series: Indices | None) -> Iterator[str]:
+        readings = self.log.readings.column(column)
+        return judge_column(self.measures[column], innovations, readings, series, len(self.measures), self.gate)
 
     def summary(self) -> Summary:
         log, series = self.log, self.log.series_count

@@ -12,7 +12,7 @@ from priorly.kernels.opcodes import Op
 _ERF = 2 / math.sqrt(math.pi)
 
 # For each operand, the partial derivative as a function of the result and the operands.
-_PARTIALS: dict[Op, tuple[Callable[..., Any], ...]] = {
+PARTIALS: dict[Op, tuple[Callable[..., Any], ...]] = {
     Op.MULTIPLY: (lambda y, a, b: b, lambda y, a, b: a),
     Op.DIVIDE: (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
     Op.ADD: (lambda y, a, b: 1.0, lambda y, a, b: 1.0),
@@ -70,17 +70,17 @@ def _chain(node: Node, slopes: list[Any]) -> Any:
     if node.op in (Op.WHERE, Op.MINIMUM, Op.MAXIMUM):  # select, so that a NaN on the branch not taken stays there
         first = node.operands[0] if node.op == Op.WHERE else node == node.operands[0]
         return where(first, *(0.0 if slope is None else slope for slope in slopes[-2:]))
-    if node.op not in _PARTIALS:
+    if node.op not in PARTIALS:
         raise Untraceable(f"{node.op.name.lower()} has no derivative on a tape")
-    pairs = zip(_PARTIALS[node.op], slopes, strict=True)
+    pairs = zip(PARTIALS[node.op], slopes, strict=True)
     first, *rest = (partial(node, *node.operands) * slope for partial, slope in pairs if slope is not None)
     return sum(rest, first)
 
 
-def degrees(outputs: Sequence[Node]) -> list[float]:
+def degrees(outputs: Sequence[Node], first: int = 0) -> list[float]:
     """For each output: 0 if it is constant, 1 if it is linear in the inputs (plus a constant), and otherwise more.
 
-    Shared inputs count as constants.
+    Shared inputs, and those before the `first`, count as constants.
     """
     found: dict[int, float] = {}
     for node in ancestry(outputs):
@@ -92,7 +92,7 @@ def degrees(outputs: Sequence[Node]) -> list[float]:
         ):
             found[node.index] = max(each)
         else:
-            found[node.index] = node.value >= 0 if node.op == Op.INPUT else math.inf if any(each) else 0
+            found[node.index] = node.value >= first if node.op == Op.INPUT else math.inf if any(each) else 0
     return [found[node.index] for node in outputs]
 
 

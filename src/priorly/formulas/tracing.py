@@ -64,17 +64,17 @@ def trace(function: Any, call: Call, flatten: Flatten, probes: Floats, answers: 
             with np.errstate(all="ignore"):
                 result = call(traceable_copy(function) if adapted else function, inputs := tape.inputs(len(probes)))
             found = Trace(result, inputs, [tape.node(value) for value in flatten(result)])
-            if not _agrees(found.values(probes).T, np.array([flatten(answer) for answer in answers], float)):
+            if not agrees(found.values(probes).T, np.array([flatten(answer) for answer in answers], float)):
                 raise Untraceable("its tape does not give its own answers; does it draw random numbers?")
         except Exception as error:  # the function works on numbers, so whatever it raises here is the tracer's doing
             failure = error
         else:
             return found
-    _warn(function, failure)
+    warn_untraced(function, failure)
     return None
 
 
-def _agrees(traced: Floats, actual: Floats) -> bool:
+def agrees(traced: Floats, actual: Floats) -> bool:
     if traced.shape != actual.shape:
         return False
     slack = 1e-9 * np.where(np.isfinite(actual), np.abs(actual), 0).max(axis=0)
@@ -84,7 +84,7 @@ def _agrees(traced: Floats, actual: Floats) -> bool:
         )
 
 
-def _warn(function: Any, error: Exception) -> None:
+def warn_untraced(function: Any, error: Exception) -> None:
     """Warn at the user's own line that stopped the trace."""
     code = getattr(function, "__code__", None)
     file, line = (code.co_filename, code.co_firstlineno) if code else (getattr(function, "__name__", "function"), 0)

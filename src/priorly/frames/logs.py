@@ -57,6 +57,7 @@ class Labels:
     increments: tuple[int, ...] = ()  # the places among the inputs of those that came as increments
     as_rates: bool = False  # the model takes each of those over the length of its step
     ground: Any = None  # for readings that came in degrees, the `Ground` that they were unrolled from
+    settings: tuple[str, ...] = ()  # the columns in `Log.accuracy`, where sensors take them by name
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Log:
 
     readings: Columns
     inputs: Columns  # with blanks filled by the value that they hold
-    accuracy: Columns  # each reading's own standard deviation, if the model takes one
+    accuracy: Columns  # what the sensors are told of each row, such as its readings' own standard deviations
     clock: Clock | None
     bounds: Indices  # series s takes the positions from bounds[s] up to bounds[s + 1]
     order: Indices  # the row number at each position; empty if the two are the same
@@ -144,7 +145,8 @@ class Log:
         """The time from each position to the next, and 0 at the end of a series."""
         intervals = np.ones(len(self))
         if self.clock:
-            intervals[:-1] = np.diff(self.clock.elapsed())
+            times = self.clock.elapsed()
+            np.subtract(times[1:], times[:-1], out=intervals[:-1])
         intervals[self.bounds[1:] - 1] = 0
         return intervals
 
@@ -153,4 +155,4 @@ class Log:
         if self.clock is None:
             return 1.0
         intervals = self.intervals()
-        return float(np.median(intervals[intervals > 0])) if intervals.any() else None
+        return float(np.median(intervals[intervals > 0], overwrite_input=True)) if intervals.any() else None

@@ -8,8 +8,9 @@ import numba
 import numpy as np
 from numba import types
 
-from priorly.kernels import live, passes
+from priorly.kernels import live, nonlinear, passes
 from priorly.kernels.compiling import compiled, read_only, written
+from priorly.kernels.links import LINK
 from priorly.kernels.records import layout
 from priorly.kernels.vectors import LANES
 from priorly.kernels.workspace import Workspace
@@ -20,22 +21,27 @@ _BLOCK = types.NamedTuple(
 )
 _MATRICES = types.NamedUniTuple(read_only(3), 7, passes.Matrices)
 _RESULTS = types.NamedTuple([*map(written, [2, 3, 2, 3, 2]), written(1, types.boolean)], passes.Results)
+_LINKS = written(1, numba.from_dtype(LINK))
+_ROWS = types.NamedTuple([types.int64, types.int64, _INDICES, _INDICES, read_only(2)], nonlinear.Rows)
 _ARGUMENTS: dict[Callable[..., Any], tuple[types.Type, ...]] = {
     passes.forward: (_BLOCK, _MATRICES, _RESULTS, types.boolean),
     passes.backward: (_BLOCK, _MATRICES, _RESULTS),
     passes.draw: (_BLOCK, _MATRICES, written(2), written(2)),
     live.advance: (read_only(3), read_only(1, strides="A"), types.float64, types.float64),
     live.restart: (read_only(3),),
+    nonlinear.forward: (_LINKS, _ROWS, read_only(3), _RESULTS, types.boolean),
+    nonlinear.backward: (_LINKS, _ROWS, _RESULTS),
+    nonlinear.advance: (_LINKS, written(1), read_only(1, strides="A"), *[types.float64] * 3),
 }
 
 
-def workspace_layout(states: int, columns: int) -> np.dtype[np.void]:
+def workspace_layout(states: int, columns: int, record: type = Workspace) -> np.dtype[np.void]:
     """The record for a model of this many states, and this many readings or inputs. Similar sizes share one."""
     width = -(-states // LANES) * LANES
-    return layout(Workspace, width, width if columns <= width else 1 << (columns - 1).bit_length())
+    return layout(record, width, width if columns <= width else 1 << (columns - 1).bit_length())
 
 
 @cache
 def kernel(function: Callable[..., Any], workspace: np.dtype[np.void]) -> Callable[..., Any]:
-    """One of the functions of `passes` or `live`, as machine code."""
+    """One of the functions of `passes`, `live` or `nonlinear`, as machine code."""
     return compiled(function, written(1, numba.from_dtype(workspace)), *_ARGUMENTS[function])

@@ -15,7 +15,7 @@ from priorly.kernels.records import Buffer, Floats, opened
 from priorly.kernels.rows import cells, total, transfer
 from priorly.kernels.sensors import set_accuracy, take_reading
 from priorly.kernels.step import STEADY, begin, log_evidence, pack, step
-from priorly.kernels.workspace import Status, Workspace
+from priorly.kernels.workspace import Belief, Status, Workspace
 
 
 class Block(NamedTuple):
@@ -112,6 +112,30 @@ def _reach_time(work: Workspace, block: Block, matrices: Matrices, k: int, start
     return True
 
 
+@inlined
+def keep_innovations(work: Workspace, results: Results, row: int, status: Status) -> None:
+    results.rejected[row] = status == Status.REJECTED
+    for i in range(work.measures):
+        cells(results.innovations, row * work.measures)[i] = work.innovations[i]
+
+
+@inlined
+def keep_belief(work: Workspace, belief: Belief, results: Results, row: int) -> None:
+    """Write a belief whose covariance has been multiplied out."""
+    states = work.states
+    transfer(cells(results.means, row * states), belief.mean, states)
+    for i in range(states):
+        transfer(cells(results.covs, (row * states + i) * states), work.cov[i], states)
+
+
+@inlined
+def end_series(work: Workspace, results: Results, series: int) -> None:
+    totals = cells(results.totals, 3 * series)
+    totals[0], totals[1], totals[2] = log_evidence(work), work.distance, work.scalars
+    if len(results.means) > 0:
+        pack(work, results.ends, series)
+
+
 def forward(buffer: Buffer, block: Block, matrices: Matrices, results: Results, smooths: bool) -> tuple[int, int]:
     """Filter a block. If it `smooths`, `backward` has been over these rows. Return a status and its row."""
     work: Workspace = opened(buffer)
@@ -128,22 +152,15 @@ def forward(buffer: Buffer, block: Block, matrices: Matrices, results: Results, 
             return status.value, row
         _leave_row(work, block, matrices, k, row)
         if keeps:
-            results.rejected[row] = status == Status.REJECTED
-            for i in range(measures):
-                cells(results.innovations, row * measures)[i] = work.innovations[i]
+            keep_innovations(work, results, row, status)
             belief = work.spare if smooths else work.belief
             if smooths:
                 meet_future(work, cells(results.means, row * states), results.covs, row * states * states)
             if smooths or not (steady and work.streak == STEADY):
                 multiply_out(work, belief)
-            transfer(cells(results.means, row * states), belief.mean, states)
-            for i in range(states):
-                transfer(cells(results.covs, (row * states + i) * states), work.cov[i], states)
+            keep_belief(work, belief, results, row)
         if block.first + k + 1 == block.bounds[series + 1]:
-            totals = cells(results.totals, 3 * series)
-            totals[0], totals[1], totals[2] = log_evidence(work), work.distance, work.scalars
-            if keeps:
-                pack(work, results.ends, series)
+            end_series(work, results, series)
             series += 1
     return Status.TAKEN.value, 0
 

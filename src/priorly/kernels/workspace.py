@@ -17,6 +17,7 @@ class Status(IntEnum):
     IMPOSSIBLE = 2
     OVERFLOW = 3
     UNUSABLE = 4
+    UNDEFINED = 5  # a function of the model failed
 
 
 class Belief:

@@ -99,7 +99,9 @@ def track_panels(shown: Track) -> list[Panel]:
     sensors = [] if observation is None else list(observation[:MOST_MEASURES])
     names = list(track.log.labels.measures or map(partial(_sensor_name, track), range(len(track.measures))))
     panels = [
-        Panel(names[i] + of_some, partial(_draw_course, stretches, row, i, names[i])) for i, row in enumerate(sensors)
+        Panel(names[i] + of_some, partial(_draw_course, stretches, row, i, names[i]))
+        for i, row in enumerate(sensors)
+        if not np.isnan(row).any()
     ]
     pair = [_state_read(row) for row in sensors]
     if len(pair) == 2 and None not in pair and pair[0] != pair[1]:

@@ -1,0 +1,245 @@
+"""A transition or a sensor as the user wrote it: called with checks, and put on a tape if it can be."""
+
+import inspect
+import numbers
+import random
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorly.beliefs.deferred import DEFERRING, Deferred
+from priorly.beliefs.family import Family
+from priorly.beliefs.foreign import as_belief
+from priorly.beliefs.multivariate import MultivariateNormal
+from priorly.errors import InputError, PriorlyError
+from priorly.filters.forms import Form, TracedMap, size_of
+from priorly.formulas.folding import FoldingTape
+from priorly.formulas.program import Program
+from priorly.formulas.rebinding import traceable_copy
+from priorly.formulas.tape import Node, Untraceable
+from priorly.formulas.tracing import agrees, warn_untraced
+from priorly.frames.arrays import Floats
+from priorly.summary import counted
+
+
+class Parameters(NamedTuple):
+    """What a function takes."""
+
+    state: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...]  # those with a default that a column could replace
+
+    @classmethod
+    def of(cls, function: Any, role: str) -> "Parameters":
+        if not callable(function):
+            raise InputError(f"{role} must be a function from the state to a belief, not a {type(function).__name__}")
+        listed = list(inspect.signature(function).parameters.values())
+        if not listed or listed[0].kind in (listed[0].KEYWORD_ONLY, listed[0].VAR_KEYWORD):
+            raise InputError(f"{role} must take the state as its first parameter")
+        named = [each for each in listed[1:] if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        required = (each.name for each in named if each.default is each.empty)
+        optional = (each.name for each in named if each.default is None or isinstance(each.default, numbers.Real))
+        return cls(listed[0].name, tuple(required), tuple(optional))
+
+
+class Probe(NamedTuple):
+    """Where to try a function."""
+
+    state: Floats
+    shared: Floats
+    row: int | None
+
+
+class _Misshapen(InputError):
+    """A function returned something that it may not return anywhere."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """How to call one function of a model."""
+
+    function: Any
+    role: str  # such as "the transition"
+    states: int
+    scalar: bool  # it takes the state as a number
+    slots: tuple[tuple[str, int], ...]  # for each further parameter, its place among a row's shared inputs
+    size: int | None  # how many numbers its belief must be about
+
+    @property
+    def name(self) -> str:
+        name = getattr(getattr(self.function, "func", self.function), "__name__", "<lambda>")
+        return self.role if name == "<lambda>" else f"{self.role}, {name},"
+
+    def _call(self, function: Any, state: Any, shared: Callable[[int], Any]) -> Any:
+        token = DEFERRING.set(True)
+        try:
+            return function(
+                state[0] if self.scalar else np.array(state), **{name: shared(at) for name, at in self.slots}
+            )
+        finally:
+            DEFERRING.reset(token)
+
+    def at(self, state: Floats, shared: Floats) -> Form:
+        """What the function gives for these numbers, or an error that names it."""
+        answer = self._guarded(state, self._call, self.function, state, shared.__getitem__)
+        if isinstance(answer, Deferred):
+            g = partial(self._guarded, state, _apply, answer)
+            return self._sized(Form(answer.noise, g, self.size or len(g(answer.noise.probes()[:, 0]))))
+        try:
+            belief = as_belief(answer, f"what {self.name.rstrip(',')} returns")
+        except InputError as error:
+            raise _Misshapen(error.cause) from None
+        return self._sized(Form(belief, None, size_of(belief)))
+
+    def _sized(self, form: Form) -> Form:
+        if self.size not in (None, form.size):
+            raise _Misshapen(
+                f"{self.name} returns a belief about {counted(form.size, 'number')}, but must for {self.size}"
+            )
+        return form
+
+    def _guarded(self, state: Floats, function: Any, *arguments: Any) -> Any:
+        try:
+            found = function(*arguments)
+        except Exception as error:
+            file = getattr(getattr(self.function, "__code__", None), "co_filename", None)
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+            cause = error.cause if isinstance(error, PriorlyError) else f"{type(error).__name__}: {error}"
+            place = f" in line {lines[-1]}" if lines else ""
+            raise InputError(f"{self.name} fails{place} at {shown(state)}: {cause}") from error
+        if function is _apply:
+            self._sized(Form(None, None, len(found)))
+        return found
+
+    def traces(self) -> Iterator[tuple[Form, list[Node]] | Exception]:
+        """The function on a tape with its state's nodes, or why not: first as it is, and then adapted."""
+        for adapted in False, True:
+            tape = FoldingTape()
+            try:
+                with np.errstate(all="ignore"):
+                    function, state = (
+                        traceable_copy(self.function) if adapted else self.function,
+                        tape.inputs(self.states),
+                    )
+                    found: Any = self._on_tape(self._call(function, state, tape.shared), tape), state
+            except Exception as error:  # if the fault is the function's own, it will show again on numbers
+                found = error
+            yield found
+
+    def _on_tape(self, answer: Any, tape: FoldingTape) -> Form:
+        noise = answer.noise if isinstance(answer, Deferred) else answer
+        if not isinstance(noise, (Family, MultivariateNormal)):
+            raise Untraceable(f"it returns a {type(noise).__name__}, which has no parameters to trace")
+        if not isinstance(answer, Deferred):
+            return self._sized(Form(noise, None, size_of(noise)))
+        outputs = _apply(answer, tape.inputs(self.states + size_of(noise))[self.states :])
+        return self._sized(Form(noise, TracedMap([tape.node(each) for each in outputs], self.states), len(outputs)))
+
+
+def _apply(answer: Deferred, noise: Sequence[Any]) -> list[Any]:
+    return np.array(answer.g(np.array(noise) if answer.noise.dims else noise[0]), object).ravel().tolist()
+
+
+def shown(state: Floats) -> str:
+    values = ", ".join(f"{value:.6g}" for value in state[:8]) + ", ..." * (len(state) > 8)
+    return f"the state {values}" if len(state) == 1 else f"the state ({values})"
+
+
+@dataclass(frozen=True, eq=False)
+class Examined:
+    """What is known of a function before it runs."""
+
+    example: Form | None  # on the tape if there is one; None if the function failed wherever it was tried
+    state: list[Node] | None  # the tape's inputs
+    signature: Any = None  # equal for two traces just if they are the same
+
+
+def examine(caller: Caller, probes: Callable[[], list[Probe]], known: Examined | None) -> Examined:
+    """Trace a function and check the tape, unless it is the `known` one again. It may read a changed global."""
+    answers: list[tuple[Probe, Form]] | None = None
+    for attempt in caller.traces():
+        if isinstance(attempt, Exception):
+            failure = attempt
+            continue
+        form, state = attempt
+        tape = state[0].tape
+        outputs = [tape.node(each) for each in (*form.noise.parameters(), *getattr(form.g, "outputs", ()))]
+        signature = type(form.noise), tape.contents(), [node.index for node in outputs]
+        if known and known.signature == signature:
+            return known
+        answers = _answers(caller, probes()) if answers is None else answers
+        if _faithful(Program(outputs, caller.states + size_of(form.noise)), answers):
+            return Examined(form, state, signature)
+        failure = Untraceable("its tape does not give its own answers")
+    answers = _answers(caller, probes()) if answers is None else answers
+    if answers:
+        warn_untraced(caller.function, failure)
+    return Examined(answers[0][1] if answers else None, None)
+
+
+def _some_noise(form: Form) -> Floats:
+    return form.noise.probes()[:, 0] if form.g else np.zeros(size_of(form.noise))
+
+
+def _faithful(program: Program, answers: list[tuple[Probe, Form]]) -> bool:
+    traced, actual = [], []
+    for probe, form in answers:
+        noise = _some_noise(form)
+        if not hasattr(form.noise, "parameters") or len(probe.state) + len(noise) != program.inputs:
+            return False
+        traced.append(program(np.append(probe.state, noise)[:, None], probe.shared)[:, 0])
+        actual.append(form.numbers(list(noise)))
+    return not answers or agrees(np.array(traced), np.array(actual, float))
+
+
+def _answers(caller: Caller, probes: list[Probe]) -> list[tuple[Probe, Form]]:
+    """The function's answers at those probes where it has one. The state need never come to the others."""
+    found, stirred = list[tuple[Probe, Form]](), True
+    with np.errstate(all="ignore"):
+        for probe in probes:
+            before = stirred and _generator_states(caller.function)
+            try:
+                form = caller.at(probe.state, probe.shared)
+                fingerprint = _fingerprint(form)
+                differs = not found and fingerprint != _fingerprint(caller.at(probe.state, probe.shared))
+            except _Misshapen as error:
+                raise InputError(error.cause, probe.row) from None
+            except InputError:
+                continue
+            found.append((probe, form))
+            if differs or ((stirred := stirred and before != _generator_states(caller.function)) and len(found) > 2):
+                raise InputError(
+                    f"{caller.name} draws random numbers of its own; put the noise in the belief it returns"
+                )
+    return found
+
+
+def _fingerprint(form: Form) -> str:
+    return repr(
+        form.numbers(list(_some_noise(form))) if hasattr(form.noise, "parameters") else form.noise.probes().tolist()
+    )
+
+
+def _generator_states(function: Any) -> list[Any]:
+    """Of the generators that a function names. A draw need not change its answer, as one against a small chance."""
+    if not inspect.isfunction(function):
+        return []
+    try:
+        named = inspect.getclosurevars(function)
+    except ValueError:  # a variable of the enclosing function that is not yet set
+        return []
+    states: list[Any] = []
+    for value in (*named.nonlocals.values(), *named.globals.values(), *(function.__defaults__ or ())):
+        value = np.random if value is np and "random" in function.__code__.co_names else value
+        if isinstance(value, np.random.Generator):
+            states.append(repr(value.bit_generator.state))
+        elif value is random or isinstance(value, random.Random):
+            states.append(value.getstate())
+        elif isinstance(value, np.random.RandomState) or value is np.random:
+            _, key, place, *_ = value.get_state()
+            states.append((np.asarray(key).tobytes(), place))
+    return states

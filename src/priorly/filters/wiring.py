@@ -1,0 +1,204 @@
+"""A model of functions joined to the columns of some data: what its methods have in common."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from priorly import tasks
+from priorly.beliefs.multivariate import Gaussian
+from priorly.errors import InputError, PriorlyError
+from priorly.filters.engine import Engine
+from priorly.filters.forms import nearest_turn, size_of
+from priorly.filters.functions import Caller, Parameters, Probe, examine
+from priorly.filters.laws import Law
+from priorly.formulas.routines import Linked, table_of
+from priorly.frames.arrays import Floats, Indices, distinct_names
+from priorly.frames.logs import Log
+from priorly.kernels import particles
+from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
+
+if TYPE_CHECKING:
+    from priorly.filters.state_space import StateSpaceModel
+
+CLOCK = ("dt", "time")  # the parameters that the rows' times fill
+BLOCK_ROWS = 1 << 12
+_PROBED_ROWS = 1 << 14
+
+
+class Wiring:
+    """`inputs` are the columns that the transition takes, and `settings` those that the sensors take.
+
+    A row's shared inputs are its clock, its readings, the inputs of the row before, and its settings.
+    """
+
+    def __init__(
+        self,
+        model: "StateSpaceModel",
+        inputs: tuple[str, ...],
+        settings: tuple[str, ...],
+        measures: Any = None,
+        log: Log | None = None,
+    ) -> None:
+        self.model, self.inputs, self.settings, self._log = model, inputs, settings, log
+        self.states = size_of(model.initial)
+        measures = model.measures or measures
+        self.count: int = len(measures) if measures else log.readings.width if log else self._sensor_size()
+        self.measures = distinct_names(measures, self.count)
+        self.width = READINGS + self.count + len(inputs) + len(settings)
+        self.state_angles, self.column_angles = model.angle_flags(self.measures or [""] * self.count)
+        self.laws = [self._law(self._caller(None, self.count), 0, self.state_angles)]
+        first = 0
+        for index, sensor in enumerate(model.sensors):
+            angles = self.column_angles[first : first + (len(sensor.columns) or self.count)]
+            self.laws.append(self._law(self._caller(index, self.count, len(angles)), first, angles))
+            first += len(angles)
+        self.continuous = INTERVAL in dict(self.laws[0].caller.slots).values()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Wiring, (self.model, self.inputs, self.settings, self.measures, self._log)
+
+    def _caller(self, index: int | None, count: int, size: int | None = None) -> Caller:
+        """For a sensor by its place, or the transition, in rows of `count` readings."""
+        model, start, scalar = self.model, READINGS + count, not self.model.initial.dims
+        if index is None:
+            slots = _slots(model.parameters, self.inputs, start, EARLIER)
+            return Caller(model.transition, "the transition", self.states, scalar, slots, self.states)
+        columns, function, parameters = model.sensors[index]
+        role = f"the sensor of {', '.join(map(repr, columns))}" if columns else "the sensor"
+        slots = _slots(parameters, self.settings, start + len(self.inputs), NOW)
+        return Caller(function, role, self.states, scalar, slots, size)
+
+    def _sensor_size(self) -> int:
+        """How many readings the only sensor gives, where there is no data to say."""
+        self.width = READINGS + len(self.inputs) + len(self.settings)
+        if (example := examine(self._caller(0, 0), partial(self._probes, None), None).example) is None:
+            raise InputError("the sensor could not be tried, so name the columns that it reads with measures=[...]")
+        return example.size
+
+    def _law(self, caller: Caller, first: int, angles: list[bool]) -> Law:
+        key = caller.role, caller.slots, tuple(angles), self.width
+        known = self.model.laws.get(key)
+        columns = None if caller.role == "the transition" else slice(READINGS + first, READINGS + first + len(angles))
+        examined = examine(caller, partial(self._probes, columns), known and known.examined)
+        if not (known and known.examined is examined):
+            known = self.model.laws[key] = Law(caller, examined, first, angles, self.width)
+        return known
+
+    def _probes(self, columns: slice | None) -> list[Probe]:
+        """Typical states, each with a row that reads one of these columns, or else that moves. Lacking those, any."""
+        states, rows = self.model.initial.probes().T[:3], list[tuple[Floats, int | None]]()
+        if log := self._log:
+            shared = self.shared(log, 0, min(len(log), _PROBED_ROWS), self.origins(log))
+            used = np.flatnonzero(~np.isnan(shared[:, columns]).all(axis=1) if columns else shared[:, INTERVAL])
+            rows = [(shared[k], log.numbers(k)) for k in used[[0, len(used) // 2, -1][: 3 * len(used)]]]
+        rows = rows or [(np.linspace(1, top, self.width), None) for top in (1, 0.6, 2.3)]
+        return [Probe(state, *row) for state, row in zip(states, rows, strict=True)]
+
+    def best_method(self) -> str:
+        if isinstance(self.model.initial, Gaussian) and all(law.normal for law in self.laws):
+            return "kalman" if all(law.linear for law in self.laws) else "unscented"
+        try:
+            for law in self.laws[1:]:
+                law.weighing(tuple(range(law.size)))
+        except InputError:
+            return "unscented"
+        return "particle"
+
+    def origins(self, log: Log, starts: Floats | None = None) -> Floats:
+        """For each series, what to add to the log's count of time for the model's, which `starts` there if given."""
+        firsts = log.bounds[:-1]
+        if starts is not None or log.clock is None:
+            return (0 if starts is None else starts) - _elapsed(log, firsts)
+        origin, kind = np.asarray(log.clock.origin), log.clock.stamps.dtype.kind
+        origin = origin - np.datetime64(0, "s") if kind == "M" else origin
+        return np.full(len(firsts), 0.0 if kind == "f" else origin / np.timedelta64(1, "s") if kind in "mM" else origin)
+
+    def end_times(self, log: Log, origins: Floats) -> Floats:
+        return origins + _elapsed(log, log.bounds[1:] - 1)
+
+    def shared(self, log: Log, start: int, stop: int, origins: Floats) -> Floats:
+        """The shared inputs of the rows at some positions."""
+        rows, inputs = np.empty((stop - start, self.width)), READINGS + self.count
+        earlier, lead = slice(max(start - 1, 0), stop - 1), int(start == 0)
+        reach = slice(earlier.start, stop)
+        times = log.clock.elapsed(reach) if log.clock else np.arange(reach.start, stop, dtype=float)
+        first, last = log.bounds.searchsorted([start, stop - 1], "right") - 1
+        starts = log.bounds[first : last + 1]
+        origin = (
+            origins[first] if first == last else origins[starts.searchsorted(range(start, stop), "right") - 1 + first]
+        )
+        rows[0], rows[:, READINGS:inputs] = 0.0, math.nan
+        rows[lead:, INTERVAL], rows[lead:, EARLIER], rows[:, NOW] = (
+            times[1:] - times[:-1],
+            times[:-1],
+            times[1 - lead :] + origin,
+        )
+        rows[:, EARLIER] += origin
+        rows[starts[starts >= start] - start, INTERVAL] = 0.0
+        for i in range(self.count):
+            rows[:, READINGS + i] = log.readings.column(i)[start:stop]
+        for i in range(len(self.inputs)):
+            rows[lead:, inputs + i] = log.inputs.column(i)[earlier]
+        for i in range(log.accuracy.width):
+            rows[:, inputs + len(self.inputs) + i] = log.accuracy.column(i)[start:stop]
+        return rows
+
+    def blocks(self, log: Log, origins: Floats, start: int, stop: int) -> Iterator[tuple[int, Floats]]:
+        for first in range(start, stop, BLOCK_ROWS):
+            yield first, self.shared(log, first, min(first + BLOCK_ROWS, stop), origins)
+
+    def failure(
+        self, law: Law, link: Linked, count: int, shared: Floats, row: int | None, advice: str = ""
+    ) -> PriorlyError:
+        """The error for a link that failed in a kernel, on its first `count` lanes."""
+        try:
+            link.raise_any()
+            error = law.failure(link.faulty_point(count), shared, advice)
+        except PriorlyError as raised:
+            error = raised  # type: ignore[assignment]
+        error.__init__(error.cause, row)  # type: ignore[misc]
+        return error
+
+
+def _slots(parameters: Parameters, columns: Sequence[str], start: int, time: int) -> tuple[tuple[str, int], ...]:
+    places = {"dt": INTERVAL, "time": time} | {name: start + i for i, name in enumerate(columns)}
+    return tuple((name, places[name]) for name in (*parameters.required, *parameters.optional) if name in places)
+
+
+def _elapsed(log: Log, positions: Indices) -> Floats:
+    return log.clock.taken(positions).elapsed() if log.clock else positions.astype(float)
+
+
+class WiredEngine(Engine):
+    """A method of a `StateSpaceModel`."""
+
+    def __init__(self, wiring: Wiring, method: str) -> None:
+        self.wiring, self.method, self.continuous = wiring, method, wiring.continuous
+
+    def state_names(self, measures: tuple[str, ...] | None) -> tuple[str, ...]:
+        return self.wiring.model.names
+
+    def simulate(self, log: Log, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """A sensor gives no reading on a row where a column that it takes is blank."""
+        wiring = self.wiring
+        links = [law.for_drawing(1) for law in wiring.laws]
+        table, state = table_of(links), np.array(wiring.model.initial._draw(1, rng), float).ravel()
+        state = np.where(wiring.state_angles, nearest_turn(state, 0.0), state)
+        states, readings = np.empty((len(log), wiring.states)), np.empty((len(log), wiring.count))
+        for first, shared in wiring.blocks(log, wiring.origins(log), 0, len(log)):
+            for law in wiring.laws[1:]:
+                taken = shared[:, [slot for _, slot in law.caller.slots]]
+                shared[:, READINGS + law.first : READINGS + law.first + law.size] = 0 * taken.sum(axis=1, keepdims=True)
+            scores, rows = rng.standard_normal((len(shared), table["sources"].sum())), slice(first, first + len(shared))
+            culprit, k = particles.kernel(particles.simulate)(table, shared, scores, state, states[rows])
+            if culprit != particles.SOUND:
+                raise wiring.failure(wiring.laws[culprit], links[culprit], 1, shared[k], log.numbers(first + k))
+            readings[rows] = shared[:, READINGS : READINGS + wiring.count]
+            tasks.advance(len(shared))
+        return log.by_number(states), log.by_number(readings)
+
+    def linear_sensors(self) -> Floats:
+        return np.vstack([law.observation() for law in self.wiring.laws[1:]])

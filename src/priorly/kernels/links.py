@@ -1,0 +1,56 @@
+"""How a filter's kernel reaches the functions of a model, and what it hands them of each row."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from priorly.kernels.addresses import address_of, call, onwards, reals, wholes
+from priorly.kernels.compiling import inlined
+from priorly.kernels.records import Floats
+
+# A row's shared inputs: the time since the row before (0 if the state stays put), the times of both rows, the readings,
+# and then the columns that the functions take.
+INTERVAL, EARLIER, NOW, READINGS = 0, 1, 2, 3
+
+LINK = np.dtype(
+    [
+        ("entry", np.int64),  # the addresses of an `Evaluator`, its plan, its registers and the list of its outputs
+        ("plan", np.int64),
+        ("registers", np.int64),
+        ("wanted", np.int64),
+        ("lanes", np.int64),
+        ("first", np.int64),  # the first column that a sensor reads
+        ("size", np.int64),  # how many numbers its belief is about
+        ("sources", np.int64),  # how many standard normal inputs follow the state, for a draw
+        ("reach", np.float64),  # how many sds out it is tried, to find its slopes; 0 if it gives them itself
+        ("straight", np.int64),  # its slopes do not depend on the state
+        ("even", np.int64),  # nor does its noise
+        ("known", np.int64),  # the workspace holds those, as of its last evaluation
+    ],
+    align=True,
+)
+
+
+@inlined
+def evaluated(link: Any, shared: Floats, count: int) -> int:
+    """Run a linked function on its first `count` lanes. Return how that ended."""
+    return call(link.entry, (link.plan, link.registers, address_of(shared), link.lanes, count))
+
+
+@inlined
+def input_lanes(link: Any, index: int) -> Floats:
+    return onwards(reals(link.registers), index * link.lanes)
+
+
+@inlined
+def output_lanes(link: Any, index: int) -> Floats:
+    return input_lanes(link, wholes(link.wanted)[index])
+
+
+@inlined
+def wrapped(angle: float) -> float:
+    """The same direction, from -π to π."""
+    if not abs(angle) > math.pi:
+        return angle
+    return min(max(angle - math.tau * np.rint(angle / math.tau), -math.pi), math.pi)
