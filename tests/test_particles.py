@@ -121,7 +121,6 @@ def test_a_transition_without_a_density_does_not_collapse_the_smoother():
     exact, track = model.smooth(readings), model.smooth(readings, method="particle", particles=2000)
     assert np.std((track.mean - exact.mean) / exact.sd) < 0.3
     assert np.median(track.sd / exact.sd) == approx(1, abs=0.1) and (track.sd / exact.sd).min() > 0.4
-    assert "nearer ones" in " ".join(track.concerns)
 
 
 def test_a_constant_that_resampling_has_thinned_out_is_a_concern():

@@ -2,7 +2,8 @@
 
 A path goes to its particle's parent, unless one Metropolis step prefers another particle of the earlier cloud (Bunch
 and Godsill). That keeps the paths apart at a cost in proportion to their number. Where the transition has too little
-noise for it, they would still merge into one, so they give way in time to paths that set out from a nearer row.
+noise for it, they would still merge into one, so they give way in time to paths that set out from a nearer row:
+once those say the same, or failing that when too few are left.
 """
 
 import math
@@ -14,7 +15,7 @@ import numpy as np
 
 from priorly import tasks
 from priorly.errors import InputError
-from priorly.filters.cloud import Cloud, Weighed
+from priorly.filters.cloud import COLLAPSED, Cloud, Weighed
 from priorly.filters.forms import nearest_turn
 from priorly.formulas.routines import Routine
 from priorly.frames.arrays import Floats, Indices
@@ -33,7 +34,6 @@ class Smoother:
         self._marks = [cloud.kept()]  # the cloud before each stretch
         self._stretch: list[tuple[Weighed, Indices]] = []  # the cloud and its parents after each row
         self._rng = np.random.default_rng([cloud.key, 0, 2])
-        self._fewest = min(max(cloud.count / 400, 10), 50, cloud.count / 8)
         self._density: Routine | None = None
         with suppress(InputError):  # without a density, the paths can only follow their parents
             self._density = cloud.wiring.laws[0].density()
@@ -63,20 +63,29 @@ class Smoother:
         self, log: Log, origins: Floats, rows: Mapping[str, Any], steps: Callable[[int, int], Iterator[int]]
     ) -> None:
         """Write the smoothed beliefs in `rows`. `steps` takes the cloud through the rows at some positions."""
-        count, shortened = self._cloud.count, False
+        count = self._cloud.count
         paths = [self._cloud.chosen(count)]  # the places of those in use, and of any that wait to relieve them
         for row, shared, now, parents, earlier in self._backwards(log, origins, steps):
-            size = _effective_size(paths[0])
-            if size < 2 * self._fewest and len(paths) == 1:
-                paths.append(self._cloud.chosen(count, now))
-            if size < self._fewest and _effective_size(paths[1]) > 1.5 * size:
-                paths, shortened = paths[1:], True
-            self._write(now.array[:-2].take(paths[0], axis=1), rows, row)
-            rows["shortened"][row] = shortened
+            paths, agreed = self._relieved(paths, now)
+            self._write(self._values(now, paths[0]), rows, row)
+            rows["shortened"][row] = not agreed
             if shared[INTERVAL] > 0:
                 others = self._cloud.chosen(count, earlier)
                 paths = [self._step_back(each, shared, now, parents, earlier, others) for each in paths]
             tasks.advance(1)
+
+    def _relieved(self, paths: list[Indices], now: Weighed) -> tuple[list[Indices], bool]:
+        """The sets of paths to go on with, oldest first, and whether nothing was lost by giving one up."""
+        count, sizes = self._cloud.count, [_effective_size(each) for each in paths]
+        few = math.sqrt(count)
+        paths = [paths[0], *(each for each, size in zip(paths[1:], sizes[1:], strict=True) if size >= few)]
+        if sizes[-1] < 3 * few and len(paths) < 3:
+            paths.append(self._cloud.chosen(count, now))
+        if sizes[0] < few and _effective_size(paths[1]) > 1.2 * sizes[0]:
+            agreed = _agree(self._values(now, paths[0]), self._values(now, paths[1]), sizes[0])
+            if agreed or sizes[0] < min(COLLAPSED, count / 8):
+                return paths[1:], agreed
+        return paths, True
 
     def _step_back(
         self, paths: Indices, shared: Floats, now: Weighed, parents: Indices, earlier: Weighed, others: Indices
@@ -92,16 +101,29 @@ class Smoother:
             logs.append(self._density(points, shared)[0])
         return np.where(logs[1] + self._rng.standard_exponential(len(paths)) > logs[0], proposed, own)
 
+    def _values(self, now: Weighed, paths: Indices) -> Floats:
+        """(states, paths), with the values of each angle turned to lie together."""
+        values = now.array[:-2].take(paths, axis=1)
+        for index in np.flatnonzero(self._cloud.wiring.state_angles):
+            some = values[index, :: len(paths) // 256 + 1]
+            centre = nearest_turn(math.atan2(np.sin(some).sum(), np.cos(some).sum()), now.mean[index])
+            values[index] = nearest_turn(values[index], centre)
+        return values
+
     def _write(self, values: Floats, rows: Mapping[str, Any], row: int) -> None:
-        stored = rows["cloud"].shape[2]
-        rows["cloud"][row] = values[:, np.arange(stored) * values.shape[1] // stored]
-        for index in np.flatnonzero(angles := self._cloud.wiring.state_angles):
-            some = rows["cloud"][row, index]
-            values[index] = nearest_turn(values[index], math.atan2(np.sin(some).sum(), np.cos(some).sum()))
+        angles, stored = self._cloud.wiring.state_angles, rows["cloud"].shape[2]
+        rows["cloud"][row] = cloud = values[:, np.arange(stored) * values.shape[1] // stored]
+        rows["cloud"][row, angles] = nearest_turn(cloud[angles], 0.0)
         mean = values.mean(axis=1)
         values -= mean[:, None]
         rows["mean"][row] = np.where(angles, nearest_turn(mean, 0.0), mean)
         rows["cov"][row] = np.einsum("ik,jk", values, values) / values.shape[1]
+
+
+def _agree(old: Floats, new: Floats, size: float) -> bool:
+    """Whether the new paths say what the old ones do, as far as paths that are worth `size` can tell."""
+    slack = 4 / math.sqrt(size) * (sd := new.std(axis=1))
+    return bool((np.abs(old.mean(axis=1) - new.mean(axis=1)) <= slack).all() and (sd - old.std(axis=1) <= slack).all())
 
 
 def _effective_size(paths: Indices) -> float:

@@ -23,6 +23,7 @@ from priorly.kernels.particles import SOUND, kernel
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # maps a function over items, on several cores
 
 NO_PARENTS: Indices = np.empty(0, np.int64)
+COLLAPSED = 10  # particles' worth
 WORTH_A_CORE = 1 << 14  # particles
 _PYTHON_LANES = 1 << 12  # where a block calls Python, which wants long arrays
 _PREDICTING = 256  # particles by which to standardise a reading

@@ -14,7 +14,7 @@ from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.samples import Samples, draws
 from priorly.errors import InputError
 from priorly.filters.backward import Smoother
-from priorly.filters.cloud import Cloud, Spread
+from priorly.filters.cloud import COLLAPSED, Cloud, Spread
 from priorly.filters.engine import Estimates
 from priorly.filters.feed import Feed
 from priorly.filters.track import Track
@@ -28,7 +28,6 @@ from priorly.summary import counted
 
 PARTICLES, MOST_NUMBERS = 10_000, 10**8  # by default, and times the states at most
 STORED_NUMBERS, MOST_STORED, FEWEST_STORED = 1 << 23, 4096, 8  # in all of a track's clouds, and particles in each
-_COLLAPSED = 10  # particles' worth
 
 
 class Particles(WiredEngine):
@@ -146,8 +145,8 @@ class ParticleTrack(WiredTrack):
         return laws[0].plain_noise and next(law for law in laws[:0:-1] if law.first <= column).plain_noise
 
     def _judge(self) -> Iterator[str]:
-        rows, log, count = self.estimates.rows, self.log, self.engine.count
-        if len(few := np.flatnonzero(rows["effective_size"] < min(_COLLAPSED, count / 4))):
+        rows, count = self.estimates.rows, self.engine.count
+        if len(few := np.flatnonzero(rows["effective_size"] < min(COLLAPSED, count / 4))):
             yield (
                 f"The particles collapsed on {counted(len(few), 'row')}, first on row {few[0]:,}, where all {count:,} "
                 f"were worth {rows['effective_size'][few[0]]:.2g}. The estimates there and the evidence are "
@@ -158,17 +157,18 @@ class ParticleTrack(WiredTrack):
                 f"The particles have collapsed onto a few values of {names}, so the error bars are too narrow. "
                 "Noise in the transition would renew them; a constant is better found by fit."
             )
-        if (shortened := rows["shortened"].sum()) and self.kind == "smoothed":
+        if len(cuts := np.flatnonzero(rows["shortened"])):
             yield (
-                f"On {shortened:,} of {len(log):,} rows the smoother had too few distinct particles to use all the "
-                "later readings, so it used the nearer ones. The error bars there may be wider than they need be."
+                f"The smoother ran out of distinct particles at {counted(len(cuts), 'row')}, such as row {cuts[0]:,}. "
+                "The rows before those miss some of what later readings say, so their error bars are wider than they "
+                "need be. Use more particles."
             )
         yield from super()._judge()
 
     def _thinned_out(self) -> str:
         """The states that resampling has left only copies of, at the end of some series."""
         clouds = np.sort(self.estimates.ends[0], axis=2)
-        few = np.count_nonzero(np.diff(clouds, axis=2), axis=2) + 1 < min(_COLLAPSED, clouds.shape[2] / 4)
+        few = np.count_nonzero(np.diff(clouds, axis=2), axis=2) + 1 < min(COLLAPSED, clouds.shape[2] / 4)
         probes = self.engine.wiring.model.initial.probes()
         continuous = np.count_nonzero(np.diff(np.sort(probes, axis=1), axis=1), axis=1) == probes.shape[1] - 1
         return ", ".join(np.array(self.names)[continuous & (few & (clouds != np.rint(clouds)).any(axis=2)).any(axis=0)])
