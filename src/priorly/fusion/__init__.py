@@ -1,0 +1,1 @@
+"""Witnesses: the truth from unreliable answers."""

@@ -1,0 +1,93 @@
+"""Which sources agree too often to be independent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.frames.arrays import Floats, Indices
+from priorly.fusion.answers import Answers, Part
+from priorly.fusion.coding import Codes
+from priorly.fusion.verdict import Verdict
+
+Pairs = NDArray[np.bool_]
+
+FEWEST_MEETINGS = 20  # items that two sources must share before their agreement is judged
+_WATCHED = 500  # the busiest sources, whose every pair is judged
+_MOST_PAIRS = 1e8  # of answers to one item; past this a sample of the items is enough
+_KINSHIP = 1 / 3  # the share of their expected disagreements that two sources must lack to be of one family
+_FALSE_ALARM = 1e-3
+
+
+@dataclass(frozen=True)
+class Meetings:
+    """For each of the busiest sources and each later one: on how many items they met, and differed."""
+
+    sources: Codes
+    met: Floats
+    differed: Floats
+
+    def lookalikes(self) -> Pairs:
+        """The pairs that differ a fifth as often as either does from some third source, or less."""
+        met, differed = self.met + self.met.T, self.differed + self.differed.T
+        widest = np.where(met >= FEWEST_MEETINGS, differed / np.maximum(met, 1), 0).max(axis=1, initial=0)
+        nearest = np.where(met >= FEWEST_MEETINGS, differed / np.maximum(met, 1), 1)
+        return self._rarer(np.minimum.outer(widest, widest), 1 / 5) & (nearest < 0.05)
+
+    def too_alike(self, verdict: Verdict, labels: int, whole_matrices: bool) -> Pairs:
+        """The pairs that differ far less often than their confusion matrices, or else their accuracies, imply."""
+        if whole_matrices:
+            roots = np.sqrt((totals := verdict.chances.totals()) / totals.sum())[:, None]
+            rows = np.array([roots * verdict.confusion(each) for each in self.sources]).reshape(-1, labels**2)
+            agreement = rows @ rows.T
+        else:
+            right = verdict.accuracy[self.sources]
+            agreement = np.outer(right, right) + np.outer(1 - right, 1 - right) / (labels - 1)
+        return self._rarer(1 - agreement, 1 - _KINSHIP)
+
+    def _rarer(self, rate: Floats, share: float) -> Pairs:
+        """The pairs that differ at less than this share of a rate, and not by chance (Chernoff's bound)."""
+        seen, expected, judged = self.differed, self.met * rate, self.met >= FEWEST_MEETINGS
+        surprise = expected - seen + seen * np.log(np.maximum(seen, 1) / np.maximum(expected, 1e-9))
+        return judged & (seen < share * expected) & (surprise > np.log(max(judged.sum(), 1) / _FALSE_ALARM))
+
+    def linked(self, pairs: Pairs, family: Codes) -> list[Indices]:
+        """The sets of sources that a chain of these pairs joins, leaving out pairs that are of one family already."""
+        first, second = (self.sources[each] for each in np.nonzero(pairs))
+        first, second = (each[family[first] != family[second]] for each in (first, second))
+        root = np.arange(len(family))
+        while (root[first] != root[second]).any():
+            np.minimum.at(root, first, root[second])
+            np.minimum.at(root, second, root[first])
+        return [np.flatnonzero(root == each) for each in np.unique(root[first])]
+
+
+def busiest(answers: Answers) -> Part:
+    """The answers of the sources that are watched."""
+    watched = np.zeros(answers.sources, bool)
+    watched[np.argsort(-answers.per_source, kind="stable")[:_WATCHED]] = True
+    watched &= answers.per_source >= FEWEST_MEETINGS
+    if watched.all():
+        return Part(answers, np.arange(answers.items, dtype=np.int32), np.arange(answers.sources, dtype=np.int32))
+    return answers.only(watched[answers.source])
+
+
+def meetings(answers: Answers) -> Meetings:
+    part = busiest(answers)
+    sample, sources = part.answers, part.sources
+    if sample.items and (pairs := sample.per_item**2).sum() > _MOST_PAIRS:
+        part = sample.only(sample.spread_over(_MOST_PAIRS, pairs))
+        sample, sources = part.answers, sources[part.sources]
+    met, differed = np.zeros((2, sample.sources, sample.sources))
+    if sample.sources > 1:
+        from priorly.kernels.votes import compare, machine_code
+
+        machine_code(compare)(sample.starts, sample.source, sample.said, met, differed)
+    return Meetings(sources, met, differed)
+
+
+def joined(family: Codes, suspects: list[Indices]) -> Codes:
+    """The families, once those of each set of suspects are one."""
+    for members in suspects:
+        family = np.where(np.isin(family, family[members]), family[members].min(), family)
+    return family

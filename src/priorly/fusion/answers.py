@@ -1,0 +1,146 @@
+"""A crowd's answers as arrays, and the door through which a table becomes them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from priorly.errors import InputError
+from priorly.frames.arrays import Floats, Indices, refuse_infinite
+from priorly.frames.tables import FrameKind, Table, is_table
+from priorly.fusion.coding import Codes, Names, as_series, coded, ranked
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Who said what of which item, in order of item, source and answer. Every item and source has an answer."""
+
+    item: Codes
+    source: Codes
+    said: Codes
+    items: int
+    sources: int
+    labels: int
+
+    @classmethod
+    def in_order(cls, item: Codes, source: Codes, said: Codes, items: int, sources: int, labels: int) -> Self:
+        low, middle = labels.bit_length(), sources.bit_length()
+        if low + middle + items.bit_length() > 63:
+            order = np.lexsort((said, source, item))
+            return cls(item[order], source[order], said[order], items, sources, labels)
+        # Sorting one packed number is ten times as fast as sorting by three.
+        keys = item.astype(np.int64)
+        for bits, codes in (middle, source), (low, said):
+            keys <<= bits
+            keys |= codes
+        keys.sort()
+        said = keys.astype(np.int32) & (1 << low) - 1
+        keys >>= low
+        source = keys.astype(np.int32) & (1 << middle) - 1
+        keys >>= middle
+        return cls(keys.astype(np.int32), source, said, items, sources, labels)
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    @cached_property
+    def starts(self) -> Indices:
+        """Where each item's answers begin, and where the last one's end."""
+        return run_starts(self.item)
+
+    @cached_property
+    def per_item(self) -> Indices:
+        return np.diff(self.starts)
+
+    @cached_property
+    def per_source(self) -> Indices:
+        return np.bincount(self.source, minlength=self.sources)
+
+    def by_item(self, values: Floats) -> Floats:
+        """The sum of a value for each answer, over each item."""
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def by_source(self, values: Floats) -> Floats:
+        return np.bincount(self.source, values, self.sources)
+
+    def only(self, kept: NDArray[Any]) -> "Part":
+        """The answers at these places, with their items and sources numbered afresh."""
+        (items, item), (sources, source) = ranked(self.item[kept]), ranked(self.source[kept])
+        return Part(Answers(item, source, self.said[kept], len(items), len(sources), self.labels), items, sources)
+
+    def spread_over(self, most: float, cost: NDArray[Any] | None = None) -> Indices:
+        """The places of all answers to evenly spaced items that have several, up to about this many or this cost."""
+        items = np.flatnonzero(self.per_item > 1)
+        step = int((self.per_item if cost is None else cost)[items].sum() / most) + 1
+        items = items[:: min(step, len(items) // 200 + 1)]
+        return ranges(self.starts[items], self.per_item[items])
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of the answers, and the codes that their items and sources have among all."""
+
+    answers: Answers
+    items: Codes
+    sources: Codes
+
+
+def run_starts(values: NDArray[Any]) -> Indices:
+    """Where each run of equal values begins, and where the last one ends."""
+    return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
+
+
+def ranges(starts: Indices, lengths: Indices) -> Indices:
+    """Several ranges, one after another.
+
+    >>> ranges(np.array([5, 1]), np.array([2, 3])).tolist()
+    [5, 6, 1, 2, 3]
+    """
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What the codes stand for."""
+
+    items: Names
+    sources: Names
+    labels: Names  # or the measured values
+    silent: frozenset[Any]  # the sources whose every answer is blank
+    kind: FrameKind
+
+
+def read_answers(data: Any, item: Any, source: Any, answer: Any, measured: bool) -> tuple[Answers, Legend]:
+    """The rows that have an answer. `measured` answers must be numbers."""
+    if not is_table(data):
+        raise InputError(f"answers must be a table with a row for each answer, not a {type(data).__name__}")
+    table = Table(data)
+    item, source, answer = names = [table.name(name) for name in (item, source, answer)]
+    if len(set(names)) < 3:
+        raise InputError(f"item, source and answer must be three different columns, not {item!r}, {source!r}, {answer!r}")
+    if measured:
+        refuse_infinite(values := table.numbers(answer), f"column {answer!r}")
+    labels, said = coded(as_series(values.astype(float) if measured else table.values(answer), answer), answer, False)
+    if not len(labels):
+        raise InputError(f"there are no answers: column {answer!r} is {'blank' if len(said) else 'empty'}")
+    given = None if said.min() >= 0 else said >= 0
+    _, items, item_codes = _ids(table, item, given)
+    everyone, sources, source_codes = _ids(table, source, given)
+    silent = frozenset(() if everyone is sources else everyone.codes.keys() - sources.codes.keys())
+    said = said if given is None else said[given]
+    answers = Answers.in_order(item_codes, source_codes, said, len(items), len(sources), len(labels))
+    return answers, Legend(items, sources, labels, silent, replace(table.kind, index=None))
+
+
+def _ids(table: Table, name: Any, given: NDArray[np.bool_] | None) -> tuple[Names, Names, Codes]:
+    """All the names in a column, those in the rows that have an answer, and the codes of those rows."""
+    names, codes = coded(as_series(table.values(name), name), name, ids=True)
+    if (blank := codes < 0 if given is None else (codes < 0) & given).any():
+        raise InputError(f"column {name!r} is blank beside an answer", blank.argmax())
+    if given is None:
+        return names, names, codes
+    used, codes = ranked(codes[given])
+    return names, Names(name, names.values.gather(pl.Series(used))), codes

@@ -1,0 +1,110 @@
+"""Ids and labels as small whole numbers, in an order that does not depend on that of the rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from priorly.errors import InputError
+from priorly.frames.tables import as_polars
+
+Codes = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Names:
+    """The distinct values of a column, in order. A value's place is its code."""
+
+    column: Any  # as the table spells it
+    values: pl.Series
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, code: Any) -> Any:
+        return self.values[int(code)]
+
+    @cached_property
+    def codes(self) -> Mapping[Any, int]:
+        return {value: code for code, value in enumerate(self.values.to_list())}
+
+
+def ranked(numbers: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+    """The distinct numbers in order, and the place of each number among them.
+
+    >>> [each.tolist() for each in ranked(np.array([7, 4, 7]))]
+    [[4, 7], [1, 0, 1]]
+    """
+    if numbers.dtype.kind == "i" and len(numbers):
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low < 4 * len(numbers):  # a lookup table spares the sort
+            offsets, seen = np.subtract(numbers, low, dtype=np.int64) if low else numbers, np.zeros(high - low + 1, bool)
+            seen[offsets] = True
+            codes = offsets.astype(np.int32) if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1)[offsets]
+            return (np.flatnonzero(seen) + low).astype(numbers.dtype), codes
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return distinct, places.astype(np.int32)
+
+
+def as_series(column: Any, name: Any) -> pl.Series:
+    """A column of ids or labels, with null for every blank cell."""
+    if isinstance(column, nw.Series) and hasattr(getattr(column.to_native(), "array", None), "__arrow_array__"):
+        series = _from_pandas_extension(column)
+    elif isinstance(column, nw.Series) and column.dtype != nw.Object:
+        series = as_polars(column)
+    else:
+        series = as_polars(column if getattr(column, "dtype", object) not in (object, nw.Object) else _alike(column, name))
+    if series.dtype.is_nested() or series.dtype == pl.Object:
+        raise InputError(f"column {name!r} must hold one piece of text or one number in each row")
+    if series.dtype in (pl.Categorical, pl.Enum):
+        return series.cast(pl.String)
+    return series.fill_nan(None) if series.dtype.is_float() else series
+
+
+def _from_pandas_extension(column: nw.Series[Any]) -> pl.Series:
+    held_by_arrow = getattr(column.to_native().dtype, "storage", None) == "pyarrow"
+    return column.to_polars() if held_by_arrow else as_polars(column)
+
+
+def _alike(column: Any, name: Any) -> list[Any]:
+    """Python objects as a list. Text among numbers is refused, since 1 and "1" would become one name."""
+    cells = column.tolist() if isinstance(column, np.ndarray) else column.to_list() if isinstance(column, nw.Series) else list(column)
+    kinds = set(map(type, cells)) - {type(None)}
+    if len(kinds) > 1:
+        cells = [None if _blank(cell) else cell for cell in cells]
+        first = next((cell for cell in cells if cell is not None), None)
+        for row, cell in enumerate(cells):
+            if cell is not None and isinstance(cell, str) != isinstance(first, str):
+                raise InputError(f"column {name!r} mixes text and numbers, {first!r} and {cell!r}; use one kind", row)
+    return cells
+
+
+def _blank(cell: Any) -> bool:
+    return type(cell).__name__ in ("NAType", "NaTType") or cell != cell or (isinstance(cell, str) and not cell.strip())
+
+
+def coded(series: pl.Series, name: Any, ids: bool) -> tuple[Names, Codes]:
+    """A column's distinct values and each row's code, which is -1 for a blank. With `ids`, "9" comes before "10"."""
+    if series.dtype == pl.String:
+        distinct = series.unique().drop_nulls()
+        distinct = distinct.filter(distinct.str.strip_chars() != "").sort()
+        if ids and distinct.str.contains(r"^[0-9]+$").all():
+            distinct = distinct.gather(np.argsort(distinct.str.len_bytes().to_numpy(), kind="stable"))
+        places = series.cast(pl.Enum(distinct), strict=False).to_physical()
+        return Names(name, distinct), places.cast(pl.Int32).fill_null(-1).to_numpy()
+    present = series.drop_nulls()
+    if series.dtype in (pl.Int64, pl.Int32, pl.Float64):
+        numbers, codes = ranked(present.to_numpy())
+        distinct = pl.Series(numbers)
+    else:
+        distinct = present.unique().sort()
+        codes = (present.rank("dense").cast(pl.Int32) - 1).to_numpy() if len(present) else np.zeros(0, np.int32)
+    if series.has_nulls():
+        codes, given = np.full(len(series), -1, np.int32), codes
+        codes[series.is_not_null().to_numpy()] = given
+    return Names(name, distinct), codes

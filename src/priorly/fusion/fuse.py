@@ -1,0 +1,107 @@
+"""`fuse`: the truth from unreliable answers."""
+
+from typing import Any
+
+import numpy as np
+
+from priorly import tasks
+from priorly.errors import ImpossibleEvidence, InputError, unknown
+from priorly.frames.arrays import Seed, generator
+from priorly.fusion import concerns
+from priorly.fusion.agreement import joined, meetings
+from priorly.fusion.answers import Answers, Legend, read_answers
+from priorly.fusion.coding import Codes
+from priorly.fusion.consensus import Consensus, LabelConsensus, ValueConsensus
+from priorly.fusion.given import Given, as_prior, families, known_items, known_values, prior_and_known, reliabilities, with_all_labels
+from priorly.fusion.kin import most_voices
+from priorly.fusion.labelling import label
+from priorly.fusion.verdict import MOST_CORRELATION
+from priorly.fusion.witnesses import apply_bayes
+
+METHODS = ("auto", "majority", "dawid-skene", "normal")
+_WILD = 7.0  # spreads: one normal reading in 400,000 million is further off
+
+
+def fuse(
+    answers: Any,
+    item: str = "item",
+    source: str = "source",
+    answer: str = "answer",
+    reliability: Any = None,
+    prior: Any = None,
+    known: Any = None,
+    groups: Any = None,
+    method: str = "auto",
+    rng: Seed = 0,
+) -> Consensus:
+    """Combine what several sources said of the same items, from a table with a row for each answer.
+
+    `reliability` maps sources to their chance of telling the truth, and those left out are learned. `prior` is a table
+    over every possible label. `known` maps items to their true answers, and `groups` sources to families that share
+    their errors. The methods "majority" and "dawid-skene" are for comparison, and "normal" is for measured values.
+    `rng` picks the member that stands for its family while reliabilities are learned.
+
+    >>> said = {"item": [1, 1], "source": ["ann", "bob"], "answer": ["yes", "no"]}
+    >>> round(fuse(said, reliability={"ann": 0.9, "bob": 0.7})[1]["yes"], 3)
+    0.794
+    """
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    if reliability is not None and method != "auto":
+        raise InputError(f'the method {method!r} has no use for a reliability; leave it out, or use "auto"')
+    if prior is not None and method == "normal":
+        raise InputError('the method "normal" takes no prior, which is a table of labels')
+    tasks.start("Fusing")
+    rows, legend = read_answers(answers, item, source, answer, measured=method == "normal")
+    family, (truths, doubts) = families(groups, legend), known_items(known, legend)
+    if method == "normal":
+        return _fuse_values(rows, legend, truths, family, generator(rng), doubts)
+    rows, legend = with_all_labels(rows, legend, prior := as_prior(prior), truths)
+    given = Given(reliabilities(reliability, legend), *prior_and_known(prior, truths, legend), family)
+    return _fuse_labels(rows, legend, given, method, generator(rng), doubts)
+
+
+def _fuse_labels(
+    answers: Answers, legend: Legend, given: Given, method: str, rng: np.random.Generator, doubts: list[str]
+) -> Consensus:
+    _refuse_the_impossible(answers, legend, given)
+    found, learned = label(answers, given, method, rng), np.isnan(given.reliability)
+    doubts += concerns.about_labels(legend.labels) + concerns.about_suspects(found.suspects, legend.sources, found.merged)
+    if learned.any() and given.known.max() < 0:
+        voices = most_voices(answers, joined(given.family, found.suspects))
+        doubts += [concerns.TOO_FEW] * (voices < (3 if learned.all() else 2))
+    doubts += [concerns.ERR_TOGETHER] * (found.verdict.correlation == MOST_CORRELATION)
+    doubts += [concerns.UNSETTLED] * (not found.verdict.converged)
+    return LabelConsensus(method, tuple(doubts), legend, answers.per_source, found.verdict)
+
+
+def _refuse_the_impossible(answers: Answers, legend: Legend, given: Given) -> None:
+    if np.isin(given.reliability, (0, 1)).any():
+        impossible = np.isnan(apply_bayes(answers, given).chances.of_answers(answers))
+        if impossible.any():
+            raise ImpossibleEvidence(
+                f"the answers to item {legend.items[answers.item[impossible.argmax()]]!r} are impossible under every "
+                "label; move a reliability away from 0 or 1"
+            )
+
+
+def _fuse_values(
+    answers: Answers, legend: Legend, truths: dict[int, Any], family: Codes, rng: np.random.Generator, doubts: list[str]
+) -> Consensus:
+    from priorly.fusion.gauges import measure
+
+    met = meetings(answers)
+    family = joined(family, copies := met.linked(met.lookalikes(), family))
+    values = legend.labels.values.to_numpy()[answers.said]
+    found = measure(answers, values, known_values(truths, legend), family, rng)
+    doubts += concerns.about_suspects(copies, legend.sources, merged=True)
+    doubts += [concerns.TOO_FEW] * (not truths and most_voices(answers, family) < 3)
+    doubts += [concerns.UNSETTLED] * (not found.converged)
+    place, distance = found.wildest
+    if distance > _WILD:
+        doubts.append(
+            f"Source {legend.sources[answers.source[place]]!r} read {values[place]:g} for item "
+            f"{legend.items[answers.item[place]]!r}, {distance:.0f} times its spread from the rest. If that is a slip, "
+            "leave it blank."
+        )
+    return ValueConsensus("normal", tuple(doubts), legend, answers.per_source, found)

@@ -1,0 +1,83 @@
+"""Families of sources that share their errors, and what the answers of their members are worth."""
+
+from typing import Any
+
+import numpy as np
+
+from priorly.frames.arrays import Floats
+from priorly.fusion.answers import Answers
+from priorly.fusion.coding import Codes, ranked
+
+
+def worth(count: Floats, correlation: Any) -> Floats:
+    """What each of `count` equally correlated answers is worth, in independent ones.
+
+    >>> (4 * worth(np.array(4), np.array([0, 1 / 3, 1]))).tolist()
+    [4.0, 2.0, 1.0]
+    """
+    return 1 / (1 + np.maximum(count - 1, 0) * correlation)
+
+
+def voices(item: Codes, family: Codes) -> Codes:
+    """A code for each answer, which those of one family to one item have in common."""
+    return ranked(item * np.int64(family.max(initial=0) + 1) + family)[1]
+
+
+def most_voices(answers: Answers, family: Codes) -> int:
+    """The most families that answered one item, or 3 if that is more."""
+    own = family[answers.source]
+    low, high = (extreme.reduceat(own, answers.starts[:-1]) for extreme in (np.minimum, np.maximum))
+    return 1 + int((low < high).any()) + int(((low[answers.item] < own) & (own < high[answers.item])).any())
+
+
+class Kin:
+    """The answers of families of more than one source. It is false if no two of one family met on an item."""
+
+    def __init__(self, answers: Answers, family: Codes) -> None:
+        self._answers, related = answers, np.bincount(family)[family] > 1
+        self._places = np.flatnonzero(related[answers.source] if related.any() else [])
+        self._source = answers.source[self._places]
+        self._family = family[self._source]
+        self._voice = voices(answers.item[self._places], self._family)
+        self._size = np.bincount(self._voice)[self._voice]
+
+    def __bool__(self) -> bool:
+        return bool((self._size > 1).any())
+
+    def as_one(self) -> Floats:
+        """A weight for each answer, under which a family counts as one source."""
+        return self._weights(1 / self._size)
+
+    def delegates(self, rng: np.random.Generator) -> Floats:
+        """Weights that keep one answer, drawn at random, of each family to each item. Those are independent."""
+        sizes, kept = np.bincount(self._voice), np.zeros(len(self._voice))
+        kept[np.argsort(self._voice, kind="stable")[np.cumsum(sizes) - 1 - rng.integers(sizes)]] = 1
+        return self._weights(kept)
+
+    def for_labels(self, accuracy: Floats) -> Floats:
+        """What each answer is worth, by how much less its family disagrees than these accuracies imply."""
+        labels, own = np.int64(self._answers.labels), accuracy[self._source]
+        alike = ranked(self._voice * labels + self._answers.said[self._places])[1]
+        right, wrong = (each * self._others(each) for each in (own, 1 - own))
+        return self._worth(self._size - np.bincount(alike)[alike], self._size - 1 - right - wrong / (labels - 1))
+
+    def for_values(self, errors: Floats, variances: Floats) -> Floats:
+        """What each reading is worth, by how much less its family differs than the sources' variances imply."""
+        own, variance = errors[self._places], variances[self._source]
+        scale = (variance + self._others(variance)) / self._size
+        return self._worth(((self._size - 1) * own**2 - own * self._others(own)) / scale, self._size - 1.0)
+
+    def _others(self, values: Floats) -> Floats:
+        return np.bincount(self._voice, values)[self._voice] - values
+
+    def _worth(self, seen: Floats, expected: Floats) -> Floats:
+        seen, expected = (np.bincount(self._family, each) for each in (seen, expected))
+        correlations = np.clip(1 - seen / (expected + 2), 0, 1)  # until shown otherwise, a family counts as one
+        return self._weights(worth(self._size, correlations[self._family]))
+
+    def _weights(self, of_kin: Floats) -> Floats:
+        if not self:
+            return np.broadcast_to(1.0, len(self._answers))
+        weights = np.ones(len(self._answers))
+        weights[self._places] = of_kin
+        return weights

@@ -1,0 +1,81 @@
+"""A verdict on labels by the method asked for, and the search for families that the user did not declare."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorly.frames.arrays import Indices
+from priorly.fusion.agreement import FEWEST_MEETINGS, busiest, joined, meetings
+from priorly.fusion.answers import Answers
+from priorly.fusion.given import Given
+from priorly.fusion.kin import most_voices
+from priorly.fusion.verdict import Verdict
+from priorly.fusion.witnesses import apply_bayes, count_votes, learn_accuracies
+
+_MOST_LABELS, _MOST_CELLS = 100, 5_000_000  # the cells are those of all the sources' confusion matrices together
+_SEARCHES = 3  # a family can hide behind another
+
+
+@dataclass(frozen=True)
+class Labelling:
+    verdict: Verdict
+    suspects: list[Indices]  # sets of sources that agree too often, and that the user did not put in one family
+    merged: bool  # whether the verdict takes each such set for a family
+
+
+def label(answers: Answers, given: Given, method: str, rng: np.random.Generator) -> Labelling:
+    if method == "auto" and np.isnan(given.reliability).any():
+        return _finding_families(answers, given, rng)
+    return Labelling(_judge(answers, given, method, rng), _suspects_in_a_sample(answers, given, rng), False)
+
+
+def _has_room_for_matrices(answers: Answers) -> bool:
+    return answers.labels <= _MOST_LABELS and answers.sources * answers.labels**2 <= _MOST_CELLS
+
+
+def _judge(answers: Answers, given: Given, method: str, rng: np.random.Generator) -> Verdict:
+    """The models that need the compiler are imported here, so that the others do not wait for it."""
+    if method == "majority":
+        return count_votes(answers, given)
+    if method == "dawid-skene":
+        from priorly.fusion.dawid_skene import over_every_label, over_the_labels_given
+
+        roomy = _has_room_for_matrices(answers)
+        return over_every_label(answers, given, rng) if roomy else over_the_labels_given(answers, given)
+    if not np.isnan(given.reliability).any() or (given.known.max() < 0 and most_voices(answers, given.family) == 1):
+        return apply_bayes(answers, given)
+    if not _has_room_for_matrices(answers):
+        return learn_accuracies(answers, given, rng)
+    from priorly.fusion.crowd import learn_crowd
+
+    return learn_crowd(answers, given, rng)
+
+
+def _finding_families(answers: Answers, given: Given, rng: np.random.Generator) -> Labelling:
+    """Make a family of sources that agree too often, and learn again.
+
+    Copies pass for the truth, and then the honest sources seem to share errors. So lookalikes are a family from the
+    start, until the others vouch for them.
+    """
+    met = meetings(answers)
+    pairs = met.lookalikes()
+    for search in range(_SEARCHES):
+        suspects = met.linked(pairs, given.family)
+        family = joined(given.family, suspects)
+        verdict = _judge(answers, replace(given, family=family), "auto", rng)
+        found = met.too_alike(verdict, answers.labels, _has_room_for_matrices(answers))
+        pairs = found if search == 0 else pairs | found
+        if np.array_equal(joined(given.family, met.linked(pairs, given.family)), family):
+            break
+    return Labelling(verdict, suspects, True)
+
+
+def _suspects_in_a_sample(answers: Answers, given: Given, rng: np.random.Generator) -> list[Indices]:
+    """By the default model, since one that takes copies for the truth would name the honest sources."""
+    if answers.items < FEWEST_MEETINGS or (watched := busiest(answers)).answers.sources < 3:
+        return []
+    part = watched.answers.only(watched.answers.spread_over(15_000))
+    if part.answers.sources < 3:
+        return []
+    suspects = _finding_families(part.answers, given.of(watched).of(part), rng).suspects
+    return [watched.sources[part.sources[members]].astype(np.int64) for members in suspects]

@@ -1,0 +1,111 @@
+"""Sources that have one accuracy each: Bayes' rule where it is known, and learning it where labels are many.
+
+Time and memory grow with the answers alone, whatever the number of labels.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy
+
+from priorly import tasks
+from priorly.frames.arrays import Floats
+from priorly.fusion.answers import Answers
+from priorly.fusion.chances import Cells, SparseChances
+from priorly.fusion.given import Given
+from priorly.fusion.kin import Kin
+from priorly.fusion.verdict import ASSUMED, BORROWED, Verdict, pooled_accuracy, scored
+
+_MOST_ROUNDS, _SETTLED = 100, 1e-4
+
+
+def count_votes(answers: Answers, given: Given) -> Verdict:
+    """The vote shares. A source's accuracy is how often it is with the majority."""
+    cells = Cells.of(answers, given.known)
+    shares = SparseChances.in_proportion(cells, cells.sum(Kin(answers, given.family).as_one()), answers.labels)
+    winners = SparseChances.in_proportion(cells, shares.leading(), answers.labels)
+    return replace(scored(answers, winners, pooled=False), chances=shares)
+
+
+def apply_bayes(answers: Answers, given: Given) -> Verdict:
+    """The exact posterior, which is NaN for an impossible item. An unknown reliability is assumed, not learned."""
+    cells, unknown = Cells.of(answers, given.known), np.isnan(given.reliability)
+    prior = np.full(answers.labels, 1 / answers.labels) if given.prior is None else given.prior
+    reliability = np.where(unknown, ASSUMED, given.reliability)
+    weights = Kin(answers, given.family).for_labels(reliability)
+    chances = _posterior(answers, cells, reliability, weights, prior, cells.sum(weights) * np.log(answers.labels - 1))
+    return replace(scored(answers, chances, False, reliability), trials=np.where(unknown, 0, np.inf))
+
+
+def learn_accuracies(answers: Answers, given: Given, rng: np.random.Generator) -> Verdict:
+    """Learn the accuracies by EM, and with them how often two wrong answers to one item are the same.
+
+    With many labels that is far more often than by chance, since an item resembles only a few of them.
+    """
+    cells, kin = Cells.of(answers, given.known), Kin(answers, given.family)
+    weights, accuracy = kin.delegates(rng), np.zeros(answers.sources)
+    votes, answered = cells.sum(weights), answers.by_source(weights)
+    chances = SparseChances.in_proportion(cells, votes, answers.labels)
+    right = np.where((answers.per_item == 1)[answers.item], ASSUMED, chances.of_answers(answers))
+    for _ in range(_MOST_ROUNDS):
+        learned, before = pooled_accuracy(answers.by_source(weights * right), answered), accuracy
+        accuracy = np.where(np.isnan(given.reliability), learned, given.reliability)
+        prior = (chances.totals() + 1) / (answers.items + answers.labels) if given.prior is None else given.prior
+        urn = _urn(chances, votes)
+        chances = _posterior(answers, cells, accuracy, weights, prior, _spared_lies(cells, votes, urn, answers.labels))
+        right = chances.of_answers(answers)
+        tasks.advance(0)
+        if converged := np.abs(accuracy - before) @ answered < _SETTLED * answered.sum():
+            break
+    if kin:
+        spared = _spared_lies(cells, cells.sum(weights := kin.for_labels(accuracy)), urn, answers.labels)
+        chances = _posterior(answers, cells, accuracy, weights, prior, spared)
+    return replace(scored(answers, chances, True, given.reliability), converged=bool(converged))
+
+
+def _urn(chances: SparseChances, votes: Floats) -> float:
+    """Lies are drawn from a Polya urn. This is its weight for one label, matched to the share of pairs that coincide."""
+    cells, rivals = chances.cells, len(chances.prior) - 1
+    everyone = cells.by_item(votes)
+    pairs = chances.chances @ _pairs(everyone[cells.item] - votes)
+    pairs += (1 - cells.by_item(chances.chances)) @ _pairs(everyone)
+    coincide = ((1 - chances.chances) @ _pairs(votes) + BORROWED / rivals) / (pairs + BORROWED)
+    return np.clip((1 - coincide) / max(coincide * rivals - 1, 1e-9), 1e-9, 1e4)
+
+
+def _spared_lies(cells: Cells, votes: Floats, urn: float, labels: int) -> Floats:
+    """For each cell, the log of how much likelier its item's lies become once its own votes are not among them."""
+    log_gamma, whole = scipy.special.gammaln, urn * (labels - 1) + cells.by_item(votes)
+    among_all = log_gamma(whole)[cells.item] - log_gamma(whole[cells.item] - votes)
+    return among_all - log_gamma(urn + votes) + log_gamma(urn)
+
+
+def _pairs(counts: Floats) -> Floats:
+    return counts * np.maximum(counts - 1, 0)
+
+
+def _posterior(
+    answers: Answers, cells: Cells, accuracy: Floats, weights: Floats, prior: Floats, spared_lies: Floats
+) -> SparseChances:
+    """Each label is scored against one that nobody gave, under which every answer is a lie."""
+    fallible = (accuracy > 0) & (accuracy < 1)
+    log_odds = np.log(np.divide(accuracy, 1 - accuracy, out=np.ones_like(accuracy), where=fallible))
+    scores = cells.sum(weights * log_odds[answers.source]) + spared_lies
+    unsaid = prior.sum() - cells.by_item(prior[cells.label])
+    open_to_others = unsaid > 1e-14  # any less is rounding
+    if not fallible.all():
+        sure, never = (cells.sum((accuracy == extreme)[answers.source]) for extreme in (1, 0))
+        all_sure = cells.by_item(sure)
+        scores[(never > 0) | (sure < all_sure[cells.item])] = -np.inf
+        open_to_others &= all_sure == 0
+    if len(cells.known):
+        kept, open_to_others[cells.item[cells.known]] = scores[cells.known], False
+        scores[np.isin(cells.item, cells.item[cells.known])] = -np.inf
+        scores[cells.known] = kept
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores += np.log(prior)[cells.label]
+        others = np.where(open_to_others, 0.0, -np.inf)
+        highest = np.maximum(cells.highest(scores), others)
+        scores, others = np.exp(scores - highest[cells.item]), np.exp(others - highest)
+        whole = cells.by_item(scores) + others * unsaid
+        return SparseChances(cells, scores / whole[cells.item], others / whole, prior)

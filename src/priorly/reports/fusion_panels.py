@@ -1,0 +1,119 @@
+"""The picture of a consensus: the sources ranked, what they confuse, and the items to ask about again."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
+
+from priorly.frames.arrays import Floats, Indices
+from priorly.fusion.coding import Names
+from priorly.fusion.consensus import Consensus, LabelConsensus, ValueConsensus
+from priorly.reports.panels import COLOURS, READING, Panel, legend, literal
+
+_MOST_ROWS = 24  # that have a name beside them
+_MOST_MATRICES, _MOST_LABELS, _DOUBTED = 6, 10, 10
+_SHADES = LinearSegmentedColormap.from_list("chances", ["#f4f7fb", COLOURS[0]])
+
+
+def panels(result: LabelConsensus | ValueConsensus) -> list[Panel]:
+    many = len(result.legend.sources) > 10
+    if isinstance(result, ValueConsensus):
+        return [
+            Panel("Each source's bias, and where 95% of its errors lie", partial(_biases, result), many),
+            Panel("The least certain items, with 95% intervals", partial(_doubted_values, result)),
+        ]
+    shown = [
+        Panel("Each source's accuracy, with its 95% interval", partial(_accuracies, result), many),
+        Panel("The least certain items", partial(_doubted_labels, result)),
+    ]
+    if len(result.legend.labels) <= 1000:
+        shown.insert(1, Panel("What the busiest sources say of each true label", partial(_confusions, result), True))
+    return shown
+
+
+def _name_rows(ax: Axes, names: Names, codes: Indices) -> None:
+    ax.set_yticks(range(len(codes)), [literal(names[code], 22) for code in codes], fontsize=9)
+    ax.set_ylim(len(codes) - 0.5, -0.5)
+    ax.grid(False, axis="y")
+
+
+def _rank(ax: Axes, result: Consensus, centre: Floats, low: Floats, high: Floats) -> None:
+    """A row for each source, best first; of a large crowd, for evenly spaced ranks."""
+    order = result.ranking
+    ranks = np.unique(np.linspace(0, len(order) - 1, 200).round().astype(int))
+    shown, named = order[ranks], len(order) <= _MOST_ROWS
+    rows = ranks if named else ranks + 1
+    ax.hlines(rows, low[shown], high[shown], COLOURS[0], linewidth=2 if named else 1, alpha=0.45)
+    ax.plot(centre[shown], rows, "o", color=COLOURS[0], markersize=5 if named else 2, clip_on=False)
+    if named:
+        _name_rows(ax, result.legend.sources, shown)
+    else:
+        ax.set(ylabel=f"{literal(result.legend.sources.column)}, by rank", ylim=(len(order) * 1.02, 1 - len(order) / 50))
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _accuracies(result: LabelConsensus, ax: Axes) -> None:
+    _rank(ax, result, *result.by_source.values())
+    ax.axvline(1 / len(result.legend.labels), color=READING, linestyle=":", label="guessing")
+    ax.set(xlabel="accuracy", xlim=(None, 1))
+    legend(ax)
+
+
+def _biases(result: ValueConsensus, ax: Axes) -> None:
+    bias, spread = result.measurement.bias, result.measurement.spread
+    _rank(ax, result, bias, bias - 1.96 * spread, bias + 1.96 * spread)
+    ax.axvline(0, color=READING, linestyle=":")
+    ax.set_xlabel(f"error in {literal(result.legend.labels.column)}")
+
+
+def _confusions(result: LabelConsensus, ax: Axes) -> None:
+    """A small matrix for each source, of the commonest labels if there are many."""
+    sources = np.sort(np.argsort(-result.answered, kind="stable")[:_MOST_MATRICES])
+    labels = np.sort(np.argsort(-result.prevalence.chances(), kind="stable")[:_MOST_LABELS])
+    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    columns, size = min(len(sources), 3 if inches > 4.5 else 2), len(labels)
+    rows, step = -(-len(sources) // columns), size * np.array([1.12, 1.3])
+    for place, source in enumerate(sources):
+        left, top = step * divmod(place, columns)[::-1]
+        matrix = result.verdict.confusion(source)[np.ix_(labels, labels)]
+        ax.imshow(matrix, _SHADES, vmin=0, vmax=1, extent=(left, left + size, top + size, top), aspect="auto")
+        ax.text(left, top - size * 0.03, literal(result.legend.sources[source], 18), fontsize=9, va="bottom")
+        for (true, said), chance in np.ndenumerate(matrix if size * columns < 3.3 * inches else []):
+            colour = "white" if chance > 0.6 else READING
+            ax.text(left + said + 0.5, top + true + 0.5, f"{chance:.0%}"[:-1], color=colour, fontsize=8, ha="center", va="center")
+    names = [literal(result.legend.labels[label], 12) for label in labels]
+    across, down = ((np.arange(count)[:, None] * gap + np.arange(size) + 0.5).ravel() for count, gap in zip((columns, rows), step, strict=True))
+    crowded = size * columns * max(map(len, names)) > 11 * inches
+    ax.set_xticks(across, names * columns, fontsize=8, rotation=90 if crowded else 0)
+    ax.set_yticks(down, names * rows, fontsize=8 if size * rows <= 20 else 5)
+    ax.set(xlabel="said (% of the row)", ylabel="true", xlim=(0, across[-1] + 0.5), ylim=(down[-1] + 0.5, -0.2 * size))
+    ax.tick_params(length=0)
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+
+
+def _doubted_labels(result: LabelConsensus, ax: Axes) -> None:
+    """A bar for each item, shared among its likeliest labels."""
+    items = result.most_doubted(_DOUBTED)
+    colours: dict[int, str] = {}
+    for row, chances in enumerate(result.verdict.chances.rows(items)):
+        likeliest = np.argsort(-chances, kind="stable")[:4]
+        ax.barh(row, 1, color="#e6e8eb")
+        for label, end in zip(likeliest, np.cumsum(chances[likeliest]), strict=True):
+            chance, colour = chances[label], colours.setdefault(label, COLOURS[len(colours) % len(COLOURS)])
+            ax.barh(row, chance, left=end - chance, color=colour, edgecolor="white")
+            if chance > 0.1:
+                name = literal(result.legend.labels[label], int(30 * chance))
+                ax.text(end - chance + 0.01, row, name, color="white", fontsize=8, va="center")
+    _name_rows(ax, result.legend.items, items)
+    ax.set(xlabel="probability", xlim=(0, 1), ylabel=literal(result.legend.items.column))
+
+
+def _doubted_values(result: ValueConsensus, ax: Axes) -> None:
+    items = result.most_doubted(_DOUBTED)
+    value, sd = result.measurement.value[items], result.measurement.sd[items]
+    ax.errorbar(value, range(len(items)), xerr=1.96 * sd, fmt="o", color=COLOURS[0], markersize=4)
+    _name_rows(ax, result.legend.items, items)
+    ax.set(xlabel=literal(result.legend.labels.column), ylabel=literal(result.legend.items.column))
