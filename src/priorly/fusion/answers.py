@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats, Indices, refuse_infinite
 from priorly.frames.tables import FrameKind, Table, is_table
-from priorly.fusion.coding import Codes, Names, as_series, coded, ranked
+from priorly.fusion.coding import Codes, Names, as_series, coded, ranked, summed
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Answers:
         return np.add.reduceat(values, self.starts[:-1])
 
     def by_source(self, values: Floats) -> Floats:
-        return np.bincount(self.source, values, self.sources)
+        return summed(self.source, values, self.sources)
 
     def only(self, kept: NDArray[Any]) -> "Part":
         """The answers at these places, with their items and sources numbered afresh."""
@@ -120,7 +120,9 @@ def read_answers(data: Any, item: Any, source: Any, answer: Any, measured: bool)
     table = Table(data)
     item, source, answer = names = [table.name(name) for name in (item, source, answer)]
     if len(set(names)) < 3:
-        raise InputError(f"item, source and answer must be three different columns, not {item!r}, {source!r}, {answer!r}")
+        raise InputError(
+            f"item, source and answer must be three different columns, not {item!r}, {source!r}, {answer!r}"
+        )
     if measured:
         refuse_infinite(values := table.numbers(answer), f"column {answer!r}")
     labels, said = coded(as_series(values.astype(float) if measured else table.values(answer), answer), answer, False)

@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from priorly.frames.arrays import Floats, Indices
 from priorly.fusion.answers import Answers, ranges, run_starts
-from priorly.fusion.coding import Codes, ranked
+from priorly.fusion.coding import Codes, ranked, summed
 
 TIE = 1 - 1e-9  # chances in at least this ratio differ by rounding alone
 BLOCK = 1 << 20  # cells of a matrix that are worked on at once
@@ -57,10 +58,10 @@ class Cells:
 
     def sum(self, values: Floats) -> Floats:
         """The sum of a value for each answer, over each cell."""
-        return np.bincount(self.of_answer, values, len(self.item))
+        return summed(self.of_answer, values, len(self.item))
 
     def by_item(self, values: Floats) -> Floats:
-        return np.bincount(self.item, values)
+        return summed(self.item, values)
 
     def highest(self, values: Floats) -> Floats:
         return np.maximum.reduceat(values, self.starts[:-1])
@@ -95,12 +96,12 @@ class SparseChances:
 
     def totals(self) -> Floats:
         def by_label(values: Floats) -> Floats:
-            return np.bincount(self.cells.label, values, len(self.prior))
+            return summed(self.cells.label, values, len(self.prior))
 
         elsewhere = np.maximum(self.rest.sum() - by_label(self.rest[self.cells.item]), 0)
         return by_label(self.chances) + elsewhere * self.prior
 
-    def leading(self) -> Floats:
+    def leading(self) -> NDArray[np.bool_]:
         """Whether each cell is its item's likeliest, or ties with that."""
         return self.chances >= self.cells.highest(self.chances)[self.cells.item] * TIE
 

@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from priorly.errors import InputError
+from priorly.frames.arrays import Floats
 from priorly.frames.tables import as_polars
 
 Codes = NDArray[np.int32]
@@ -43,12 +44,20 @@ def ranked(numbers: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     if numbers.dtype.kind == "i" and len(numbers):
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < 4 * len(numbers):  # a lookup table spares the sort
-            offsets, seen = np.subtract(numbers, low, dtype=np.int64) if low else numbers, np.zeros(high - low + 1, bool)
+            offsets, seen = (
+                np.subtract(numbers, low, dtype=np.int64) if low else numbers,
+                np.zeros(high - low + 1, bool),
+            )
             seen[offsets] = True
             codes = offsets.astype(np.int32) if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1)[offsets]
             return (np.flatnonzero(seen) + low).astype(numbers.dtype), codes
     distinct, places = np.unique(numbers, return_inverse=True)
     return distinct, places.astype(np.int32)
+
+
+def summed(codes: NDArray[Any], values: NDArray[Any], count: int = 0) -> Floats:
+    """The sum of the values that have each code, for at least `count` codes."""
+    return np.bincount(codes, values, count).astype(float, copy=False)
 
 
 def as_series(column: Any, name: Any) -> pl.Series:
@@ -58,7 +67,9 @@ def as_series(column: Any, name: Any) -> pl.Series:
     elif isinstance(column, nw.Series) and column.dtype != nw.Object:
         series = as_polars(column)
     else:
-        series = as_polars(column if getattr(column, "dtype", object) not in (object, nw.Object) else _alike(column, name))
+        series = as_polars(
+            column if getattr(column, "dtype", object) not in (object, nw.Object) else _alike(column, name)
+        )
     if series.dtype.is_nested() or series.dtype == pl.Object:
         raise InputError(f"column {name!r} must hold one piece of text or one number in each row")
     if series.dtype in (pl.Categorical, pl.Enum):
@@ -73,7 +84,13 @@ def _from_pandas_extension(column: nw.Series[Any]) -> pl.Series:
 
 def _alike(column: Any, name: Any) -> list[Any]:
     """Python objects as a list. Text among numbers is refused, since 1 and "1" would become one name."""
-    cells = column.tolist() if isinstance(column, np.ndarray) else column.to_list() if isinstance(column, nw.Series) else list(column)
+    cells = (
+        column.tolist()
+        if isinstance(column, np.ndarray)
+        else column.to_list()
+        if isinstance(column, nw.Series)
+        else list(column)
+    )
     kinds = set(map(type, cells)) - {type(None)}
     if len(kinds) > 1:
         cells = [None if _blank(cell) else cell for cell in cells]

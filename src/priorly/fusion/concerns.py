@@ -30,7 +30,9 @@ def about_suspects(suspects: list[Indices], sources: Names, merged: bool) -> lis
 
 def _listed(members: Indices, sources: Names) -> str:
     names = [repr(sources[member]) for member in members]
-    *first, last = names if len(names) <= _MOST_NAMED + 2 else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
+    *first, last = (
+        names if len(names) <= _MOST_NAMED + 2 else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
+    )
     return f"{', '.join(first)} and {last}"
 
 
@@ -40,7 +42,9 @@ def about_labels(labels: Names) -> list[str]:
     numbers, found = text.cast(pl.Float64, strict=False), []
     numeric = not numbers.has_nulls()
     if numeric and len(labels) > 20 and (numbers != numbers.round()).any():
-        found.append(f'Each of {len(labels):,} numbers was taken as a label. For measured values use the method "normal".')
+        found.append(
+            f'Each of {len(labels):,} numbers was taken as a label. For measured values use the method "normal".'
+        )
     plain = numbers if numeric and labels.values.dtype == pl.String and (numbers.abs() < 1e15).all() else text
     if (alike := plain.is_duplicated()).any():
         first, second = labels.values.filter(plain == plain.filter(alike)[0])[:2]

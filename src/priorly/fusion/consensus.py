@@ -76,7 +76,10 @@ class Consensus(Summarised):
 
     def summary(self) -> Summary:
         sources = self.legend.sources
-        rows = [(str(sources[each]), *self._cells(each), f"{self.answered[each]:,}") for each in self.ranking[: MOST_ROWS + 2]]
+        rows = [
+            (str(sources[each]), *self._cells(each), f"{self.answered[each]:,}")
+            for each in self.ranking[: MOST_ROWS + 2]
+        ]
         rows += rows[-1:] * (len(sources) - len(rows))  # a summary shows the first few, and counts the rest
         title = (
             f"Consensus on {counted(len(self), 'item')}, from {counted(self.answered.sum(), 'answer')} "

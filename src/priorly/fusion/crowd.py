@@ -13,6 +13,7 @@ import numpy as np
 
 from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers
+from priorly.fusion.coding import summed
 from priorly.fusion.given import Given
 from priorly.fusion.kin import Kin, voices, worth
 from priorly.fusion.rounds import Counts, Fitted, Model, Rounds
@@ -60,8 +61,8 @@ def _error_correlation(rounds: Rounds, model: Model) -> float:
     item[voice] = sample.item
 
     def over_pairs(values: Floats) -> Floats:
-        each = np.bincount(voice, values)
-        return np.bincount(item, each) ** 2 - np.bincount(item, each**2)
+        each = summed(voice, values)
+        return summed(item, each) ** 2 - summed(item, each**2)
 
     products, scales = np.zeros((2, sample.items))
     for label, accuracy in enumerate(np.einsum("sttk->ts", model.likelihoods)):
@@ -80,7 +81,9 @@ def _independent_fit(rounds: Rounds) -> tuple[Fitted, Floats]:
     """
     answers, given, estimate = rounds.answers, rounds.given, partial(_estimate, rounds.given)
     votes = rounds.votes()
-    votes[answers.by_item(rounds.weights) == 1] += (1 / ASSUMED - 1) / answers.labels  # a lone answer is no proof of itself
+    votes[answers.by_item(rounds.weights) == 1] += (
+        1 / ASSUMED - 1
+    ) / answers.labels  # a lone answer is no proof of itself
     starts = [rounds.anchored(votes)]
     if (given.known >= 0).any() or not np.isnan(given.reliability).all():
         counts = rounds.begin(lambda items: starts[0][items] * (given.known[items, None] >= 0), kinds=1)
@@ -105,7 +108,9 @@ def _estimate(given: Given, counts: Counts) -> Model:
     np.einsum("sttk->stk", likelihoods)[:] = accuracy
     for source in np.flatnonzero(~np.isnan(given.reliability)):
         likelihoods[source] = even_confusion(given.reliability[source], labels)[..., None]
-    return Model(likelihoods, (counts.items + 1) / (counts.items.sum() + labels) if given.prior is None else given.prior)
+    return Model(
+        likelihoods, (counts.items + 1) / (counts.items.sum() + labels) if given.prior is None else given.prior
+    )
 
 
 def _accuracies(right: Floats, met: Floats) -> Floats:

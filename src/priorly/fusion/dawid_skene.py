@@ -10,7 +10,7 @@ from priorly.errors import InputError
 from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers, ranges
 from priorly.fusion.chances import Cells, SparseChances
-from priorly.fusion.coding import ranked
+from priorly.fusion.coding import ranked, summed
 from priorly.fusion.given import Given
 from priorly.fusion.kin import Kin
 from priorly.fusion.rounds import Counts, Model, Rounds
@@ -51,10 +51,10 @@ def over_the_labels_given(answers: Answers, given: Given) -> Verdict:
     entries, entry = ranked(rows * labels + np.repeat(answers.said, candidates))
     row = ranked(entries // labels)[1]
     for _ in range(_MOST_ROUNDS):
-        counts = np.bincount(entry, weights * chances.chances[cell]) + _TINY
-        logs = np.log(counts / np.bincount(row, counts)[row])
+        counts = summed(entry, weights * chances.chances[cell]) + _TINY
+        logs = np.log(counts / summed(row, counts)[row])
         prevalence = chances.totals() if given.prior is None else given.prior
-        scores = np.bincount(cell, weights * logs[entry]) + np.log(prevalence + _TINY)[cells.label]
+        scores = summed(cell, weights * logs[entry]) + np.log(prevalence + _TINY)[cells.label]
         relative, before = np.exp(scores - cells.highest(scores)[cells.item]), chances.chances
         chances = SparseChances.in_proportion(cells, relative, answers.labels)
         tasks.advance(0)

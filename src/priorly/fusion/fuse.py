@@ -12,7 +12,16 @@ from priorly.fusion.agreement import joined, meetings
 from priorly.fusion.answers import Answers, Legend, read_answers
 from priorly.fusion.coding import Codes
 from priorly.fusion.consensus import Consensus, LabelConsensus, ValueConsensus
-from priorly.fusion.given import Given, as_prior, families, known_items, known_values, prior_and_known, reliabilities, with_all_labels
+from priorly.fusion.given import (
+    Given,
+    as_prior,
+    families,
+    known_items,
+    known_values,
+    prior_and_known,
+    reliabilities,
+    with_all_labels,
+)
 from priorly.fusion.kin import most_voices
 from priorly.fusion.labelling import label
 from priorly.fusion.verdict import MOST_CORRELATION
@@ -66,7 +75,9 @@ def _fuse_labels(
 ) -> Consensus:
     _refuse_the_impossible(answers, legend, given)
     found, learned = label(answers, given, method, rng), np.isnan(given.reliability)
-    doubts += concerns.about_labels(legend.labels) + concerns.about_suspects(found.suspects, legend.sources, found.merged)
+    doubts += concerns.about_labels(legend.labels) + concerns.about_suspects(
+        found.suspects, legend.sources, found.merged
+    )
     if learned.any() and given.known.max() < 0:
         voices = most_voices(answers, joined(given.family, found.suspects))
         doubts += [concerns.TOO_FEW] * (voices < (3 if learned.all() else 2))

@@ -65,13 +65,18 @@ class _Readings:
             return pull(bias[answers.source]) + self.standing * (bias - self.level(bias)) / bias_var
 
         own_var, shape = 1 / (information + self.standing / bias_var), (answers.sources,) * 2
-        system, scaling = LinearOperator(shape, curvature, dtype=float), LinearOperator(shape, own_var.__mul__, dtype=float)
+        system, scaling = (
+            LinearOperator(shape, curvature, dtype=float),
+            LinearOperator(shape, own_var.__mul__, dtype=float),
+        )
         bias, _ = cg(system, pull(self.values), guess, rtol=1e-7, maxiter=1000, M=scaling)
         if self.free.all():  # the readings cannot see a shift of every bias, so the solver is slow to
             bias -= np.average(bias, weights=self.standing)
         corrected = self.values - bias[answers.source]
         value = fused(corrected)
-        return _Solution(value, var, bias, own_var, information * own_var, corrected - value[answers.item], shares, precisions)
+        return _Solution(
+            value, var, bias, own_var, information * own_var, corrected - value[answers.item], shares, precisions
+        )
 
     def level(self, bias: Floats) -> float:
         return 0.0 if self.free.all() else float(np.average(bias, weights=self.standing))
@@ -88,7 +93,7 @@ def measure(answers: Answers, values: Floats, known: Floats, family: Codes, rng:
         found, before = readings.solve(weights / variances[answers.source], bias_var, bias), variances
         variances, freedom, typical = _variances(answers, found, weights, variances)
         bias, offsets = found.bias, found.bias - readings.level(found.bias)
-        bias_var = (readings.standing @ offsets**2 + typical) / (readings.standing @ found.determined + 1)
+        bias_var = float((readings.standing @ offsets**2 + typical) / (readings.standing @ found.determined + 1))
         tasks.advance(0)
         if converged := np.abs(np.log(variances / before)).max() < _SETTLED:
             break
@@ -107,12 +112,17 @@ def _variances(answers: Answers, found: _Solution, weights: Floats, variances: F
     return (squares + _BORROWED * typical) / freedom, freedom, typical
 
 
-def _in_units(readings: _Readings, found: _Solution, variances: Floats, freedom: Floats, converged: bool) -> Measurement:
+def _in_units(
+    readings: _Readings, found: _Solution, variances: Floats, freedom: Floats, converged: bool
+) -> Measurement:
     """The result, whose sds take in what is not known of the spreads, of the biases and of their common level."""
     answers, unit = readings.answers, readings.unit
     anchoring = found.precisions[~readings.free[answers.item]].sum()
     level_var = 1 / anchoring if anchoring else 0.0
-    doubts = found.var[answers.item] * (freedom / (freedom - 2))[answers.source] + found.shares * found.bias_var[answers.source]
+    doubts = (
+        found.var[answers.item] * (freedom / (freedom - 2))[answers.source]
+        + found.shares * found.bias_var[answers.source]
+    )
     var = found.var * answers.by_item(found.precisions * doubts) + readings.free * level_var
     distances = np.abs(found.residuals) / np.sqrt(variances)[answers.source]
     sd, bias_sd, spread = (unit * np.sqrt(each) for each in (var, found.bias_var + level_var, variances))

@@ -91,13 +91,17 @@ def known_items(known: Any, legend: Legend) -> tuple[dict[int, Any], list[str]]:
     found: dict[int, Any] = {}
     for item, truth in listed:
         if item in legend.items.codes and found.setdefault(legend.items.codes[item], truth) != truth:
-            raise InputError(f"known gives item {item!r} two answers, {found[legend.items.codes[item]]!r} and {truth!r}")
+            raise InputError(
+                f"known gives item {item!r} two answers, {found[legend.items.codes[item]]!r} and {truth!r}"
+            )
     strays = [item for item, _ in listed if item not in legend.items.codes]
     if strays and not found:
         raise InputError(f"known: {absent('item', strays[0], legend.items)}")
     if not strays:
         return found, []
-    return found, [f"The result leaves out {counted(len(strays), 'known item')} that nobody answered: {strays[0]!r} is one."]
+    return found, [
+        f"The result leaves out {counted(len(strays), 'known item')} that nobody answered: {strays[0]!r} is one."
+    ]
 
 
 def known_values(truths: dict[int, Any], legend: Legend) -> Floats:

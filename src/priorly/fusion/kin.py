@@ -6,7 +6,7 @@ import numpy as np
 
 from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers
-from priorly.fusion.coding import Codes, ranked
+from priorly.fusion.coding import Codes, ranked, summed
 
 
 def worth(count: Floats, correlation: Any) -> Floats:
@@ -39,7 +39,7 @@ class Kin:
         self._source = answers.source[self._places]
         self._family = family[self._source]
         self._voice = voices(answers.item[self._places], self._family)
-        self._size = np.bincount(self._voice)[self._voice]
+        self._size = np.bincount(self._voice).astype(float)[self._voice]
 
     def __bool__(self) -> bool:
         return bool((self._size > 1).any())
@@ -65,13 +65,13 @@ class Kin:
         """What each reading is worth, by how much less its family differs than the sources' variances imply."""
         own, variance = errors[self._places], variances[self._source]
         scale = (variance + self._others(variance)) / self._size
-        return self._worth(((self._size - 1) * own**2 - own * self._others(own)) / scale, self._size - 1.0)
+        return self._worth(((self._size - 1) * own**2 - own * self._others(own)) / scale, self._size - 1)
 
     def _others(self, values: Floats) -> Floats:
-        return np.bincount(self._voice, values)[self._voice] - values
+        return summed(self._voice, values)[self._voice] - values
 
     def _worth(self, seen: Floats, expected: Floats) -> Floats:
-        seen, expected = (np.bincount(self._family, each) for each in (seen, expected))
+        seen, expected = (summed(self._family, each) for each in (seen, expected))
         correlations = np.clip(1 - seen / (expected + 2), 0, 1)  # until shown otherwise, a family counts as one
         return self._weights(worth(self._size, correlations[self._family]))
 

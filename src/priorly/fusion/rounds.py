@@ -10,6 +10,7 @@ from priorly import tasks
 from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.chances import DenseChances
+from priorly.fusion.coding import summed
 from priorly.fusion.given import Given
 from priorly.kernels.packets import PACKET
 from priorly.kernels.votes import Votes, machine_code, tally, weigh
@@ -51,7 +52,7 @@ class Rounds:
         """How many gave each label, as (items, labels)."""
         answers = self.answers
         cells = answers.item * np.int64(answers.labels) + answers.said
-        return np.bincount(cells, self.weights, answers.items * answers.labels).reshape(answers.items, -1)
+        return summed(cells, self.weights, answers.items * answers.labels).reshape(answers.items, -1)
 
     def anchored(self, weights: Floats) -> Floats:
         """These weights of each item's labels as chances, but for certainty where the truth is known."""

@@ -23,7 +23,7 @@ def count_votes(answers: Answers, given: Given) -> Verdict:
     """The vote shares. A source's accuracy is how often it is with the majority."""
     cells = Cells.of(answers, given.known)
     shares = SparseChances.in_proportion(cells, cells.sum(Kin(answers, given.family).as_one()), answers.labels)
-    winners = SparseChances.in_proportion(cells, shares.leading(), answers.labels)
+    winners = SparseChances.in_proportion(cells, shares.leading().astype(float), answers.labels)
     return replace(scored(answers, winners, pooled=False), chances=shares)
 
 
@@ -64,12 +64,12 @@ def learn_accuracies(answers: Answers, given: Given, rng: np.random.Generator) -
 
 
 def _urn(chances: SparseChances, votes: Floats) -> float:
-    """Lies are drawn from a Polya urn. This is its weight for one label, matched to the share of pairs that coincide."""
+    """Lies are drawn from a Polya urn. This is its weight for a label, matched to how many pairs coincide."""
     cells, rivals = chances.cells, len(chances.prior) - 1
     everyone = cells.by_item(votes)
     pairs = chances.chances @ _pairs(everyone[cells.item] - votes)
     pairs += (1 - cells.by_item(chances.chances)) @ _pairs(everyone)
-    coincide = ((1 - chances.chances) @ _pairs(votes) + BORROWED / rivals) / (pairs + BORROWED)
+    coincide = float(((1 - chances.chances) @ _pairs(votes) + BORROWED / rivals) / (pairs + BORROWED))
     return np.clip((1 - coincide) / max(coincide * rivals - 1, 1e-9), 1e-9, 1e4)
 
 

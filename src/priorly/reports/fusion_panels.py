@@ -33,8 +33,12 @@ def panels(result: LabelConsensus | ValueConsensus) -> list[Panel]:
     return shown
 
 
+def _short(name: object, most: int) -> str:
+    return literal(text if len(text := str(name)) <= most else text[: most - 1] + "…")
+
+
 def _name_rows(ax: Axes, names: Names, codes: Indices) -> None:
-    ax.set_yticks(range(len(codes)), [literal(names[code], 22) for code in codes], fontsize=9)
+    ax.set_yticks(range(len(codes)), [_short(names[code], 22) for code in codes], fontsize=9)
     ax.set_ylim(len(codes) - 0.5, -0.5)
     ax.grid(False, axis="y")
 
@@ -50,7 +54,9 @@ def _rank(ax: Axes, result: Consensus, centre: Floats, low: Floats, high: Floats
     if named:
         _name_rows(ax, result.legend.sources, shown)
     else:
-        ax.set(ylabel=f"{literal(result.legend.sources.column)}, by rank", ylim=(len(order) * 1.02, 1 - len(order) / 50))
+        ax.set(
+            ylabel=f"{literal(result.legend.sources.column)}, by rank", ylim=(len(order) * 1.02, 1 - len(order) / 50)
+        )
         ax.yaxis.set_major_locator(MaxNLocator(integer=True))
 
 
@@ -79,12 +85,23 @@ def _confusions(result: LabelConsensus, ax: Axes) -> None:
         left, top = step * divmod(place, columns)[::-1]
         matrix = result.verdict.confusion(source)[np.ix_(labels, labels)]
         ax.imshow(matrix, _SHADES, vmin=0, vmax=1, extent=(left, left + size, top + size, top), aspect="auto")
-        ax.text(left, top - size * 0.03, literal(result.legend.sources[source], 18), fontsize=9, va="bottom")
+        ax.text(left, top - size * 0.03, _short(result.legend.sources[source], 18), fontsize=9, va="bottom")
         for (true, said), chance in np.ndenumerate(matrix if size * columns < 3.3 * inches else []):
             colour = "white" if chance > 0.6 else READING
-            ax.text(left + said + 0.5, top + true + 0.5, f"{chance:.0%}"[:-1], color=colour, fontsize=8, ha="center", va="center")
-    names = [literal(result.legend.labels[label], 12) for label in labels]
-    across, down = ((np.arange(count)[:, None] * gap + np.arange(size) + 0.5).ravel() for count, gap in zip((columns, rows), step, strict=True))
+            ax.text(
+                left + said + 0.5,
+                top + true + 0.5,
+                f"{chance:.0%}"[:-1],
+                color=colour,
+                fontsize=8,
+                ha="center",
+                va="center",
+            )
+    names = [_short(result.legend.labels[label], 12) for label in labels]
+    across, down = (
+        (np.arange(count)[:, None] * gap + np.arange(size) + 0.5).ravel()
+        for count, gap in zip((columns, rows), step, strict=True)
+    )
     crowded = size * columns * max(map(len, names)) > 11 * inches
     ax.set_xticks(across, names * columns, fontsize=8, rotation=90 if crowded else 0)
     ax.set_yticks(down, names * rows, fontsize=8 if size * rows <= 20 else 5)
@@ -105,7 +122,7 @@ def _doubted_labels(result: LabelConsensus, ax: Axes) -> None:
             chance, colour = chances[label], colours.setdefault(label, COLOURS[len(colours) % len(COLOURS)])
             ax.barh(row, chance, left=end - chance, color=colour, edgecolor="white")
             if chance > 0.1:
-                name = literal(result.legend.labels[label], int(30 * chance))
+                name = _short(result.legend.labels[label], int(30 * chance))
                 ax.text(end - chance + 0.01, row, name, color="white", fontsize=8, va="center")
     _name_rows(ax, result.legend.items, items)
     ax.set(xlabel="probability", xlim=(0, 1), ylabel=literal(result.legend.items.column))
