@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from priorly.statistics.tails import normal_size
 
 LAGS = 5
+_LONGEST = 60  # the lags of an autoregression
+_BATCH, _FEWEST_BATCHES = 4, 15
 
 
 def autocorrelations(
@@ -34,3 +36,40 @@ def plain_memory(
         if abs(correlation) > max(least, size / math.sqrt(pairs)):
             return lag, correlation
     return None
+
+
+def inflation(centred: NDArray[np.float64]) -> float:
+    """By what factor dependence multiplies the variance of the mean of a series, which is given less its mean.
+
+    An autoregression sees cycles and isolated lags. A long, faint memory shows in those of ever longer batches' means.
+    """
+    found = _long_run_variance(centred, penalty=2) or float(centred @ centred) / (len(centred) - 1)
+    means, size = centred, 1
+    while len(means) >= _BATCH * _FEWEST_BATCHES:
+        means, size = (
+            means[: len(means) // _BATCH * _BATCH].reshape(-1, _BATCH) @ np.ones(_BATCH) / _BATCH,
+            size * _BATCH,
+        )
+        found = max(found, size * _long_run_variance(means - means.mean(), penalty=4.5))
+    return found * (len(centred) - 1) / float(centred @ centred)
+
+
+def _long_run_variance(centred: NDArray[np.float64], penalty: float) -> float:
+    """The spectrum at zero of an autoregression, by Levinson's recursion, or 0 if no lag is worth its penalty."""
+    count = len(centred)
+    lags = min(count // 4, 2 * math.isqrt(count), _LONGEST)
+    sums = np.array([centred[lag:] @ centred[: count - lag] for lag in range(lags + 1)])
+    weights, unexplained, best, found = np.zeros(0), sums[0], 0.0, 0.0
+    for order in range(1, lags + 1):
+        shared = sums[order] - weights @ sums[order - 1 : 0 : -1]
+        if not abs(shared) < unexplained:
+            break
+        partial = shared / unexplained
+        weights, unexplained = np.append(weights - partial * weights[::-1], partial), unexplained - partial * shared
+        if (
+            criterion := count * math.log(unexplained / sums[0]) + penalty * order * count / (count - order - 2)
+        ) < best:
+            # Taking out the mean shrinks the weights' sum, by about this much.
+            rest = max(1 - weights.sum() - (1 + 3 * max(weights.sum(), 0)) / count, (1 - weights.sum()) / 1.5)
+            best, found = criterion, unexplained / rest**2 / (count - 1 - order)
+    return float(found)

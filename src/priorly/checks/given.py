@@ -1,0 +1,90 @@
+"""Two variables compared only between rows that are alike in some others."""
+
+import numpy as np
+
+from priorly.frames.arrays import Floats, Indices
+from priorly.frames.variables import Variable
+from priorly.statistics.contingency import Finding, judge_tables
+from priorly.statistics.grades import crossed, places_of, ranks_within
+from priorly.statistics.holding import fitted, split, standardised
+from priorly.statistics.random_tables import RandomTables
+
+_CELLS = 9  # of a number's ranks
+_FEW_VALUES = 5  # a number with no more values than this is held exactly
+_MOST_REGIONS, _MOST_CELLS = 512, 2_000_000
+
+
+class Held:
+    """Rows in `strata` within which the given variables are the same, or nearly so where they are continuous."""
+
+    def __init__(self, pair: list[Variable], given: list[Variable]) -> None:
+        self._pair = pair
+        self._groups, self._numbers = _exact_groups(given)
+        self._regions = self.strata = self._groups
+        if self._numbers:
+            count, places = len(self._groups), [places_of(each.values) for each in self._numbers]
+            if len(places) > 1 and not any(map(_is_continuous, pair)):
+                places = [places_of(self._tendency(each)) for each in pair]
+            self._regions = split(self._groups, places, max(20, count / 6))
+            self.strata = split(self._regions, places, max(4, count**0.5 / 8))
+
+    @property
+    def exact(self) -> bool:
+        return not self._numbers
+
+    def judge(self, rng: np.random.Generator) -> Finding:
+        first, second = map(self._cells, self._pair)
+        rows, columns, strata = int(first.max()) + 1, int(second.max()) + 1, int(self.strata.max()) + 1
+        found, most = int(self._regions.max()) + 1, min(_MOST_REGIONS, max(1, 2**16 // (rows * columns)))
+        regions = self._regions * min(found, most) // found
+        of_strata = np.zeros(strata, int)
+        of_strata[self.strata] = regions
+        chance = RandomTables(_tally(self.strata, first, rows), _tally(self.strata, second, columns), of_strata)
+        counts = _tally(regions, first * columns + second, rows * columns).reshape(-1, rows, columns)
+        return judge_tables(counts, chance, (self._pair[0].labels is None, self._pair[1].labels is None), rng)
+
+    def _cells(self, variable: Variable) -> Indices:
+        if variable.labels is not None:
+            return places_of(variable.values) % max(_CELLS, min(128, _MOST_CELLS // (int(self.strata.max()) + 1)))
+        values = variable.values
+        if self._numbers and _is_continuous(variable):
+            values = standardised(values)
+            values = np.round(
+                values - self._fit(values[:, None], robust=True)[:, 0], 7
+            )  # rounding error is no residual
+        return (ranks_within(self._regions, places_of(values)) * _CELLS).astype(int)
+
+    def _fit(self, targets: Floats, robust: bool) -> Floats:
+        return fitted(targets, [each.values for each in self._numbers], self._groups, robust)
+
+    def _tendency(self, variable: Variable) -> Floats:
+        """The one number through which the given numbers act most on a label or a count."""
+        places = places_of(variable.values)
+        if variable.labels is None:
+            return self._fit(ranks_within(np.zeros(len(places), int), places)[:, None], robust=False)[:, 0]
+        commonest = np.argsort(-np.bincount(places), kind="stable")[:8]
+        chances = self._fit((places[:, None] == commonest).astype(float), robust=False)
+        return chances @ np.linalg.eigh(np.atleast_2d(np.cov(chances.T, bias=True)))[1][:, -1]
+
+
+def _exact_groups(given: list[Variable]) -> tuple[Indices, list[Variable]]:
+    """Groups by the variables that can be held exactly, and the numbers that cannot."""
+    whole = coarse = np.zeros(len(given[0]), int)
+    numbers = []
+    for variable in given:
+        places = places_of(variable.values)
+        whole = crossed(whole, places)
+        if variable.labels is None and places.max() >= _FEW_VALUES:
+            numbers.append(variable)
+        else:
+            coarse = crossed(coarse, places)
+    return (whole, []) if (np.bincount(whole)[whole] >= 3).mean() > 0.95 else (coarse, numbers)
+
+
+def _is_continuous(variable: Variable) -> bool:
+    """Whether ties are rare. A residual would break them in an order that the given numbers set for both variables."""
+    return variable.labels is None and np.bincount(places_of(variable.values)).max() <= max(1, len(variable) / 10)
+
+
+def _tally(groups: Indices, cells: Indices, width: int) -> Indices:
+    return np.bincount(groups * width + cells, minlength=(int(groups.max()) + 1) * width).reshape(-1, width)

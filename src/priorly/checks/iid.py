@@ -1,0 +1,145 @@
+"""Whether a series of readings is independent and identically distributed, and what its mean is worth."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
+from priorly.errors import InputError
+from priorly.frames.arrays import Floats, Seed, frozen, generator, refuse_infinite
+from priorly.frames.tables import Table, column_numbers, is_table, wrapped
+from priorly.statistics.battery import KINDS, graded, judge_series
+from priorly.statistics.serial import inflation
+from priorly.summary import Summarised, Summary, counted, plus_minus
+
+_MEANINGS = {
+    "location": "the level drifts or steps",
+    "spread": "the scatter grows or shrinks",
+    "shape": "the distribution changes in some other way",
+    "dependence": "a reading tells of later ones",
+}
+_FEWEST_EFFECTIVE = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class IidCheck(Summarised):
+    """One verdict on a series, and a standard error that allows for its dependence."""
+
+    pvalue: float  # for the whole battery
+    violations: tuple[str, ...]  # of location, spread, shape and dependence, those that fail at 5% overall
+    autocorrelation: float  # at lag 1
+    effective_n: float  # how many independent readings would give as good a mean
+    stderr: float  # of the mean
+    n: int  # the readings that are not blank
+    mean: float
+    sd: float  # with n - 1 degrees of freedom
+    concerns: tuple[str, ...]
+    values: Floats  # the series, with NaN for blanks
+    name: str
+
+    def fields(self) -> dict[str, Any]:
+        shown = "n", "mean", "sd", "stderr", "effective_n", "autocorrelation", "pvalue", "violations", "concerns"
+        return {name: getattr(self, name) for name in shown}
+
+    def summary(self) -> Summary:
+        subject = counted(self.n, "reading") + f" of {self.name}" * bool(self.name)
+        alike = "independent and identically distributed"
+        title = f"The {subject} are not {alike}" if self.violations else f"No evidence against {subject} being {alike}"
+        facts = [("p-value", spelt_pvalue(self.pvalue)), *((kind, _MEANINGS[kind]) for kind in self.violations)]
+        facts.append(("mean", plus_minus(self.mean, self.stderr)))
+        if self.sd > 0:
+            facts += [("sd", f"{self.sd:.3g}"), ("autocorrelation", f"{self.autocorrelation:.2f} at lag 1")]
+            facts.append(("effective n", f"{self.effective_n:,.0f}"))
+        return Summary(title, tuple(facts), concerns=self.concerns)
+
+
+def check_iid(values: Any, rng: Seed = 0) -> IidCheck:
+    """Test whether numbers, in the order in which they were taken, are independent and alike. Blanks are skipped.
+
+    >>> noise = np.random.default_rng(1).normal(size=500)
+    >>> check_iid(noise).violations, check_iid(noise[1:] - noise[:-1]).violations
+    ((), ('dependence',))
+    """
+    series, name = _read(values)
+    present = series[~np.isnan(series)]
+    if not len(present):
+        raise InputError("values has no readings")
+    return judge_readings(frozen(series), present, graded(present), name, generator(rng))
+
+
+def judge_readings(
+    series: Floats, present: Floats, cells: NDArray[np.uint8], name: str, rng: np.random.Generator
+) -> IidCheck:
+    """`check_iid` of a series whose `present` values have been checked and graded."""
+    count, pvalues = len(present), judge_series(cells, rng)
+    violations = _not_side_effects(
+        [kind for kind, each in zip(KINDS, pvalues, strict=True) if each < LEVEL], present, rng
+    )
+    mean, scale, centred = _centred(present)
+    power = float(centred @ centred)
+    sd = scale * math.sqrt(power / (count - 1)) if count > 1 else math.nan
+    correlation, factor = (float(centred[1:] @ centred[:-1]) / power, inflation(centred)) if power else (math.nan, 1.0)
+    # Readings are worth more than their number only on evidence that their errors cancel.
+    effective = max(count / max(factor, 0 if "dependence" in violations else 1, 1 / count), 1.0)
+    concerns = tuple(_concerns(present, violations, effective))
+    stderr = sd / math.sqrt(effective)
+    return IidCheck(
+        float(pvalues.min()), violations, correlation, effective, stderr, count, mean, sd, concerns, series, name
+    )
+
+
+def _read(values: Any) -> tuple[Floats, str]:
+    name = getattr(values, "name", None)
+    if is_table(values):
+        if len((table := Table(values)).names) != 1:
+            raise InputError(f"values must be one column, and this table has {len(table.names)}")
+        values = table.values(name := table.names[0])
+    series = np.array(column_numbers(wrapped(values), "values"), float)
+    if series.ndim == 0 or series.size != len(series):
+        raise InputError(f"values must be one series of numbers, not an array of shape {series.shape}")
+    refuse_infinite(series, "values")
+    return series.ravel(), name if isinstance(name, str) else ""
+
+
+def _centred(values: Floats) -> tuple[float, float, Floats]:
+    """The mean, and the values less the mean in units of their range, which keeps their squares within bounds."""
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        return low, 0.0, np.zeros(len(values))
+    centred = values - (mean := float(values.mean()))
+    centred -= (rounding := float(centred.mean()))
+    centred /= high - low
+    return mean + rounding, high - low, centred
+
+
+def _not_side_effects(failed: list[str], values: Floats, rng: np.random.Generator) -> tuple[str, ...]:
+    """A change of level moves the ranks' spread and shape too, and a change of spread their shape.
+
+    So these count only if they fail again when short stretches are each brought to one level, and then to one spread.
+    """
+    size = min(max(len(values) // 30, 8), 200)
+    stretches = values[: len(values) // size * size].reshape(-1, size)
+    for kind, causes in ("shape", {"location", "spread"}), ("spread", {"location"}):
+        if kind in failed and causes.intersection(failed) and len(stretches) > 1:
+            level = stretches - stretches.mean(axis=1, keepdims=True)
+            if kind == "shape":
+                level /= np.abs(level).mean(axis=1, keepdims=True) + 1e-300
+            if judge_series(graded(level.ravel()), rng)[KINDS.index(kind)] >= 4 * LEVEL:
+                failed.remove(kind)
+    return tuple(failed)
+
+
+def _concerns(values: Floats, violations: tuple[str, ...], effective: float) -> Iterator[str]:
+    rising, falling = (values[1:] >= values[:-1]).all(), (values[1:] <= values[:-1]).all()
+    if len(values) > 1 and rising and falling:
+        yield "The readings are constant, so there is nothing to check. The sensor may be stuck, or too coarse."
+    elif len(values) < FEWEST:
+        yield f"With only {counted(len(values), 'reading')}, even a large fault may be missed."
+    elif rising or falling:
+        yield "The readings are sorted. The check needs them in the order in which they were taken."
+    elif effective < _FEWEST_EFFECTIVE and violations:
+        yield "The readings wander too slowly to have a settled mean, so even this standard error may be too small."

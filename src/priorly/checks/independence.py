@@ -1,0 +1,130 @@
+"""Whether two columns of numbers or labels are independent, perhaps once others are held fixed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.checks.given import Held
+from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
+from priorly.frames.arrays import Seed, generator
+from priorly.frames.tables import Table, is_table
+from priorly.frames.variables import Variable, complete_rows, read_column, read_variable
+from priorly.statistics.contingency import Finding, judge_table
+from priorly.statistics.grades import grade, places_of
+from priorly.summary import Summarised, Summary
+
+_PICTURED = 3000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class IndependenceCheck(Summarised):
+    """The evidence that two columns are related."""
+
+    pvalue: float  # the chance of so plain a link between independent columns
+    strength: float  # from 0 to 1: the distance correlation of the ranks or labels, less what chance would give
+    method: str
+    n: int  # the complete rows
+    concerns: tuple[str, ...] = ()
+    names: tuple[str, str] = ("a", "b")
+    pictured: tuple[Variable, ...] = field(default=())  # a sample of the rows
+
+    def fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("pvalue", "strength", "method", "n", "concerns")}
+
+    def summary(self) -> Summary:
+        pair = " and ".join(self.names)
+        title = f"{pair} are dependent" if self.pvalue < LEVEL else f"No evidence that {pair} are dependent"
+        facts = {"p-value": spelt_pvalue(self.pvalue), "strength": f"{self.strength:.2f}", "rows": f"{self.n:,}"}
+        return Summary(title, (*facts.items(), ("method", self.method)), concerns=self.concerns)
+
+
+def check_independence(a: Any, b: Any, given: Any = None, rng: Seed = 0) -> IndependenceCheck:
+    """Test whether `a` and `b`, each a column of numbers or labels, are independent. Incomplete rows are left out.
+
+    `given` is a column, a list of columns or a table. The test is then of a link that remains with those held fixed.
+
+    >>> x = np.linspace(-1, 1, 200)
+    >>> check_independence(x, x**2).pvalue < 1e-9
+    True
+    """
+    random = generator(rng)
+    first, second, *others = complete_rows([read_variable(a, "a"), read_variable(b, "b"), *_read_given(given)])
+    names, pair = (_name(a, "a"), _name(b, "b")), [first, second]
+    held = Held(pair, others) if others else None
+    finding = held.judge(random) if held else _judge(first, second, random)
+    pictured = tuple(each.take(_even_sample(len(each))) for each in pair)
+    concerns = tuple(_concerns(pair, names, held))
+    return IndependenceCheck(
+        finding.pvalue, finding.strength, method(pair, finding, held), len(first), concerns, names, pictured
+    )
+
+
+def tabulate(first: NDArray[Any], second: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.int64]:
+    """How many rows have each pair of cells."""
+    places = first.astype(np.uint16 if math.prod(shape) < 2**16 else np.int64) * shape[1] + second
+    return np.bincount(places, minlength=math.prod(shape)).reshape(shape)
+
+
+def method(pair: list[Variable], finding: Finding, held: Held | None = None) -> str:
+    test = "Pearson's test" if all(each.labels is not None for each in pair) else "smooth test of ranks"
+    within = "" if held is None else " within groups" if held.exact else " between neighbouring rows"
+    return f"{test}, by {'shuffling' + within if finding.shuffled else 'chi-squared tails'}"
+
+
+def _judge(first: Variable, second: Variable, rng: np.random.Generator) -> Finding:
+    count = len(first)
+    grades = 32 if count < 5000 else 64 if count < 50_000 else 128
+    cells = [grade(each.values, grades) if each.labels is None else places_of(each.values) for each in (first, second)]
+    # Past so many cells, labels share them. That weakens a link between the labels, and never makes one.
+    room, widths = max(2**16, min(count, 2**20)), [int(each.max()) + 1 for each in cells]
+    for own, other in (0, 1), (1, 0):
+        if widths[own] > (most := max(math.isqrt(room), room // widths[other])):
+            cells[own], widths[own] = cells[own] % most, most
+    counts = tabulate(cells[0], cells[1], (widths[0], widths[1]))
+    return judge_table(counts, (first.labels is None, second.labels is None), rng)
+
+
+def _read_given(given: Any) -> list[Variable]:
+    if given is None:
+        return []
+    if is_table(given):
+        table = Table(given)
+        return [read_column(table, name) for name in table.names]
+    if isinstance(given, np.ndarray) and given.ndim == 2:
+        given = list(given.T)
+    several = isinstance(given, (list, tuple)) and all(np.ndim(each) == 1 for each in given[:1])
+    return (
+        [read_variable(each, f"given[{k}]") for k, each in enumerate(given)]
+        if several
+        else [read_variable(given, "given")]
+    )
+
+
+def _name(column: Any, otherwise: str) -> str:
+    return name if isinstance(name := getattr(column, "name", None), str) and name else otherwise
+
+
+def _even_sample(count: int) -> NDArray[np.int64]:
+    """Rows spread evenly, by steps of the golden ratio, which no cycle in the data keeps time with."""
+    return np.arange(count) if count <= _PICTURED else (np.arange(_PICTURED) * 0.6180339887 % 1 * count).astype(int)
+
+
+def _concerns(pair: list[Variable], names: tuple[str, str], held: Held | None) -> Iterator[str]:
+    count = len(pair[0])
+    for variable, name in zip(pair, names, strict=True):
+        if variable.values.min() == variable.values.max():
+            yield f"{name} is constant, so nothing can be learnt of what it depends on."
+        elif variable.labels is not None and _mostly_alone(variable.values):
+            yield f"Most labels of {name} occur only once, so they can show no link. If they are numbers, convert them."
+    if count < FEWEST:
+        yield f"With only {count} complete rows, even a strong link may be missed."
+    elif held and _mostly_alone(held.strata):
+        yield "Most rows have no other with the same given values, so a link may be missed. Hold fewer columns fixed."
+
+
+def _mostly_alone(codes: NDArray[Any]) -> bool:
+    return bool((np.bincount(codes) == 1).sum() > len(codes) / 2)

@@ -1,0 +1,137 @@
+"""A column that may hold numbers or labels, as an array in which they can be ranked and counted."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.errors import InputError
+from priorly.frames.arrays import Indices, as_numbers, refuse_infinite
+from priorly.frames.tables import Table, as_polars, column_numbers, wrapped
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str  # as an error would call it
+    values: NDArray[Any]  # numbers, dates as their ticks, or each label's place in `labels`; arbitrary where blank
+    blank: NDArray[np.bool_]
+    labels: list[Any] | None = None  # sorted, unless the column declares their order
+    declared: bool = False
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Any) -> "Variable":
+        return replace(self, values=self.values[rows], blank=self.blank[rows])
+
+    def levels(self) -> tuple[list[Any], Indices]:
+        """The values that occur, in order, and each row's place among them, which is -1 for a blank."""
+        found, places = np.unique(self.values[~self.blank], return_inverse=True)
+        codes = np.full(len(self), -1)
+        codes[~self.blank] = places
+        if self.labels is not None:
+            return [self.labels[code] for code in found], codes
+        return [int(each) if isinstance(each, float) and each % 1 == 0 else each for each in found.tolist()], codes
+
+
+def read_variable(column: Any, name: str) -> Variable:
+    """Any library's series, an array or a list. Text and categories are labels, whatever they spell."""
+    column = wrapped(column)
+    if isinstance(column, (str, Mapping, set)) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
+        raise InputError(f"{name} must be one column: a sequence with a value for each row")
+    if isinstance(column, nw.Series):
+        return _read_series(column, name)
+    array = np.asanyarray(column) if isinstance(column, np.ndarray) or _all_numbers(column) else None
+    if array is not None and array.dtype.kind in "fiubc":
+        return _numbers(as_numbers(array, name), name)
+    if array is None or array.dtype.kind == "O":
+        column = [None if _is_blank(cell) else cell for cell in column]
+    return _read_polars(as_polars(column), name)
+
+
+def read_column(table: Table, name: Any) -> Variable:
+    return read_variable(table.values(name), f"column {table.name(name)!r}")
+
+
+def complete_rows(variables: Sequence[Variable]) -> list[Variable]:
+    """These variables without the rows in which any is blank."""
+    first = variables[0]
+    for other in variables:
+        if len(other) != len(first):
+            raise InputError(f"{first.name} has {len(first):,} rows, but {other.name} has {len(other):,}")
+        if other.blank.all():
+            raise InputError(f"{other.name} has no values")
+    blank = np.logical_or.reduce([each.blank for each in variables])
+    if blank.all():
+        raise InputError(f"no row has a value in all of {', '.join(each.name for each in variables)}")
+    return [each.take(~blank) for each in variables] if blank.any() else list(variables)
+
+
+def _all_numbers(cells: Any) -> bool:
+    return all(issubclass(kind, (float, int, np.number, np.bool_)) for kind in set(map(type, cells)))
+
+
+def _is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, (float, np.floating)) and math.isnan(cell))
+
+
+def _numbers(values: NDArray[Any], name: str) -> Variable:
+    refuse_infinite(values, name)
+    return Variable(name, values, np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), bool))
+
+
+def _read_series(column: "nw.Series[Any]", name: str) -> Variable:
+    kind = column.dtype
+    if kind.is_float():
+        return _numbers(column_numbers(column, name), name)
+    if kind.is_integer() or kind == nw.Boolean:  # kept whole, since floats would tie the largest
+        filled = column.fill_null(False if kind == nw.Boolean else 0).to_numpy()
+        return Variable(name, filled.astype(bool) if kind == nw.Boolean else filled, column.is_null().to_numpy())
+    if kind == nw.Object:
+        return read_variable(column.to_list(), name)
+    if kind in (nw.Categorical, nw.Enum):
+        found = _labels(as_polars(column.to_list() if column.implementation.is_pandas_like() else column), name)
+        return _in_declared_order(found, column) if nw.is_ordered_categorical(column) else found
+    return _read_polars(as_polars(column), name)
+
+
+def _read_polars(column: "pl.Series", name: str) -> Variable:
+    if column.dtype.is_nested():
+        raise InputError(f"{name} must be one column, with a single value in each row")
+    if column.dtype.is_temporal():
+        column = column.to_physical()
+    if column.dtype.is_object() or column.dtype.is_decimal():
+        return _numbers(as_numbers(column.to_list(), name), name)
+    if column.dtype.is_numeric() or column.dtype.to_python() is bool:
+        return _read_series(nw.from_native(column, series_only=True), name)
+    return _labels(column, name)
+
+
+def _labels(column: "pl.Series", name: str) -> Variable:
+    import polars as pl
+
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    text = column.cast(pl.String)
+    labels = text.unique().drop_nulls().sort()
+    labels = labels.filter(labels.str.strip_chars() != "")
+    if (spelt := labels.cast(float, strict=False)).is_finite().fill_null(False).all():
+        labels = labels.gather(np.argsort(spelt.to_numpy(), kind="stable"))  # 9 comes before 10
+    codes = text.cast(pl.Enum(labels), strict=False).to_physical()
+    return Variable(name, codes.fill_null(0).to_numpy(), codes.is_null().to_numpy(), labels.to_list())
+
+
+def _in_declared_order(found: Variable, column: "nw.Series[Any]") -> Variable:
+    order = as_polars(column.cat.get_categories().to_list()).cast(str).to_list()
+    places = {label: place for place, label in enumerate(order)}
+    moved = np.array([places[label] for label in found.labels or ()] or [0])
+    return replace(found, values=moved[found.values], labels=order, declared=True)

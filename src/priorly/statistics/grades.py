@@ -1,0 +1,66 @@
+"""Numbers as a few cells of their ranks, and smooth scores on those cells. Neither a wild value nor a unit matters."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def grade(values: NDArray[Any], most: int) -> NDArray[np.uint8]:
+    """Each value's cell, from 0 upward, in at most `most` cells of about equal size. Tied values share one.
+
+    >>> grade(np.array([5, 1e9, 2, 2, 7, 6]), 3).tolist()
+    [1, 2, 0, 0, 2, 1]
+    """
+    order = np.argsort(values)
+    ordered, count = values[order], len(values)
+    changes = ordered[1:] != ordered[:-1]
+    if changes.all():
+        cells = min(most, count)
+        edges = np.arange(cells + 1) * count // cells
+    else:
+        edges = _edges_between_ties(np.flatnonzero(np.concatenate([[True], changes, [True]])), most)
+    graded = np.empty(count, np.uint8)
+    graded[order] = np.repeat(np.arange(len(edges) - 1, dtype=np.uint8), edges[1:] - edges[:-1])
+    return graded
+
+
+def _edges_between_ties(starts: NDArray[np.int64], most: int) -> NDArray[np.int64]:
+    # A run of ties counts by its square root, so that a mass of zeros leaves cells for the other values.
+    weights = np.sqrt(starts[1:] - starts[:-1])
+    reached = np.cumsum(weights)
+    cells = ((reached - weights / 2) * (most / reached[-1])).astype(int)
+    return starts[np.concatenate([[True], cells[1:] != cells[:-1], [True]])]
+
+
+def contrasts(shares: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """Scores (cells, count) of ever finer detail: a slope, a bowl, then waves.
+
+    Over cells with these shares they have mean 0 and variance 1, and are uncorrelated.
+    """
+    cells = len(shares)
+    count, places = min(count, cells - 1), (np.arange(cells) + 0.5) / cells
+    shapes = np.cos(np.pi * places[:, None] * np.arange(count + 1))
+    shapes[:, 1:2] = (np.cumsum(shares) - shares / 2)[:, None]
+    shapes[:, 2:3] = (places[:, None] - 0.5) ** 2
+    roots = np.sqrt(shares)[:, None]
+    return np.linalg.qr(shapes * roots)[0][:, 1:] / roots
+
+
+def places_of(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Each value's place among the distinct ones."""
+    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() <= 4 * len(values):
+        return (np.cumsum(np.bincount(values.astype(np.int64, copy=False)) > 0) - 1)[values]
+    return np.unique(values, return_inverse=True)[1]
+
+
+def crossed(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The groups in which both codes are the same, numbered in order of the first and then of the second."""
+    return places_of(first * (int(second.max()) + 1) + second)
+
+
+def ranks_within(groups: NDArray[np.int64], places: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The share of each row's group that lies below it, with half of those that tie."""
+    ties = crossed(groups, places)
+    tied, sizes = np.bincount(ties), np.bincount(groups)
+    return ((np.cumsum(tied) - tied / 2)[ties] - (np.cumsum(sizes) - sizes)[groups]) / sizes[groups]

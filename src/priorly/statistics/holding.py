@@ -1,0 +1,90 @@
+"""Holding numbers fixed, as nearly as the data allow: strata of neighbouring rows, and residuals from a smooth fit."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.statistics.grades import crossed, ranks_within
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+_ROWS_PER_TERM, _MOST_TERMS, _MOST_ROWS = 5, 120, 20_000
+_DEGREE, _MOST_KNOTS = 3, 60
+_ROUNDS = 12  # of reweighting
+_BLOCK = 1 << 14
+
+
+def split(groups: Indices, coordinates: Sequence[Indices], size: float) -> Indices:
+    """Cut each group into pieces of about `size` rows, along each coordinate in turn. Ties stay together."""
+    for done, places in enumerate(coordinates):
+        parts = np.maximum((np.bincount(groups) / size) ** (1 / (len(coordinates) - done)), 1).round()
+        groups = crossed(groups, (ranks_within(groups, places) * parts[groups]).astype(int))
+    return groups
+
+
+def fitted(targets: Floats, given: Sequence[NDArray[Any]], groups: Indices, robust: bool) -> Floats:
+    """A smooth fit to each column of `targets`, made anew in each group that is large enough."""
+    common = _fit(targets, given, robust)
+    if groups.any():
+        order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+        starts, least = np.cumsum(sizes) - sizes, max(4 * _ROWS_PER_TERM * len(given), len(groups) / 500)
+        for group in np.flatnonzero(sizes >= least):
+            rows = order[starts[group] :][: sizes[group]]
+            common[rows] = _fit(targets[rows], [each[rows] for each in given], robust)
+    return common
+
+
+def standardised(values: NDArray[Any]) -> Floats:
+    """Values about their median, in units of their usual distance from it."""
+    middle = np.partition(values, len(values) // 2)[len(values) // 2]
+    if values.dtype.kind == "i":  # a difference of large whole numbers is exact
+        values, middle = values.astype(np.int64) - middle, 0
+    centred = values.astype(float) - float(middle)
+    sizes = np.abs(centred[centred != 0])
+    return np.clip(centred / np.median(sizes), -1e12, 1e12) if len(sizes) else centred
+
+
+def _fit(targets: Floats, given: Sequence[NDArray[Any]], robust: bool) -> Floats:
+    count, axes = len(targets), len(given)
+    numbers, few = np.array([standardised(each) for each in given]), slice(None, None, count // _MOST_ROWS + 1)
+    terms = min(_MOST_TERMS, count // _ROWS_PER_TERM)
+    products = list(combinations(range(axes), 2)) if axes * (axes + 5) / 2 <= terms else []
+    each_axis = min((terms - len(products)) // axes, round(3 * count ** (1 / 3)), _MOST_KNOTS)
+    knots = [_knots(each, each_axis - _DEGREE) for each in numbers] if each_axis >= _DEGREE else []
+    basis = _basis(numbers[:, few], knots, products)
+    weights = np.column_stack([_coefficients(basis, target, robust) for target in targets[few].T])
+    blocks = (numbers[:, start : start + _BLOCK] for start in range(0, count, _BLOCK))
+    return np.concatenate([_basis(block, knots, products) @ weights for block in blocks])
+
+
+def _knots(values: Floats, inner: int) -> Floats:
+    """A spline's knots, at quantiles that crowd toward the ends, where the values lie further apart."""
+    found = np.unique(np.quantile(values, (1 - np.cos(np.linspace(0, np.pi, inner + 2))) / 2, method="nearest"))
+    return np.pad(found if len(found) > 1 else [found[0], found[0] + 1], _DEGREE, "edge")
+
+
+def _basis(numbers: Floats, knots: list[Floats], products: list[tuple[int, int]]) -> Floats:
+    """A cubic spline in each number and the products of pairs, or a plane if there are no knots."""
+    from scipy.interpolate import BSpline
+
+    if not knots:
+        return np.column_stack([np.ones(numbers.shape[1]), *numbers])
+    splines = [BSpline.design_matrix(*each, _DEGREE).toarray() for each in zip(numbers, knots, strict=True)]
+    return np.column_stack([*splines, *(numbers[i] * numbers[j] for i, j in products)])
+
+
+def _coefficients(basis: Floats, target: Floats, robust: bool) -> Floats:
+    """Least squares, or with `robust` a fit in which a wild value has no say (Cauchy's weights)."""
+    weights = 1 / (1 + (target / 10) ** 2) if robust else np.ones(len(target))
+    for _ in range(_ROUNDS if robust else 1):
+        weighted = basis * np.sqrt(weights)[:, None]
+        lengths = np.sqrt(np.einsum("ij,ij->j", weighted, weighted)) + 1e-300
+        weighted /= lengths
+        solution = np.linalg.lstsq(weighted.T @ weighted, (target * np.sqrt(weights)) @ weighted, 1e-13)[0] / lengths
+        misses = np.abs(target - basis @ solution)
+        weights = 1 / (1 + (misses / (4 * np.median(misses) + 1e-12)) ** 2)
+    return solution

@@ -1,0 +1,101 @@
+"""The tables of counts that shuffling one column within strata gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Counts = NDArray[np.int64]
+
+_DRAW_COST = 8  # a hypergeometric draw, in rows shuffled
+
+
+@dataclass(frozen=True)
+class RandomTables:
+    """Each stratum keeps its own totals, and its table is added to its region's."""
+
+    rows: Counts  # (strata, rows): the totals of the rows
+    columns: Counts  # (strata, columns)
+    regions: Counts  # (strata,): from 0, in rising order
+
+    @cached_property
+    def _sizes(self) -> Counts:
+        return self.rows.sum(axis=1)
+
+    @cached_property
+    def _starts(self) -> Counts:
+        return np.searchsorted(self.regions, np.arange(self.regions[-1] + 2))
+
+    @property
+    def _cells(self) -> int:
+        return self.rows.shape[1] * self.columns.shape[1]
+
+    @property
+    def _cost_by_cells(self) -> int:
+        return _DRAW_COST * len(self.rows) * self._cells
+
+    @property
+    def cost(self) -> int:
+        """About how many array cells a draw goes through."""
+        return min(self._cost_by_cells, int(self._sizes.sum())) + int(self.regions[-1] + 1) * self._cells // 2
+
+    def expected(self) -> NDArray[np.float64]:
+        """The mean of the draws, (regions, rows, columns)."""
+        shares = self.columns / self._sizes[:, None]
+        spans = map(slice, self._starts[:-1], self._starts[1:])
+        return np.array([self.rows[span].T.astype(float) @ shares[span] for span in spans])
+
+    def draw(self, count: int, rng: np.random.Generator) -> Counts:
+        """Tables (count, regions, rows, columns)."""
+        if self._cost_by_cells < self._sizes.sum():
+            return np.add.reduceat(self._cell_by_cell(count, rng), self._starts[:-1], axis=1)
+        return self._by_shuffling(count, rng)
+
+    def _cell_by_cell(self, count: int, rng: np.random.Generator) -> Counts:
+        """Cut the columns in two and draw how each row splits, and so on within each half, all halves at once."""
+        width = 1 << (self.columns.shape[1] - 1).bit_length()
+        totals = np.pad(self.columns, [(0, 0), (0, width - self.columns.shape[1])])
+        tables = np.broadcast_to(self.rows[:, :, None], (count, *self.rows.shape, 1))
+        while (parts := tables.shape[-1]) < width:
+            firsts = totals.reshape(len(totals), parts, 2, -1).sum(axis=3)[:, :, 0]
+            taken = _taken_from_rows(tables, np.broadcast_to(firsts, (count, *firsts.shape)), rng)
+            tables = np.stack([taken, tables - taken], axis=-1).reshape(*tables.shape[:-1], -1)
+        return tables[..., : self.columns.shape[1]]
+
+    @cached_property
+    def _listed(self) -> tuple[NDArray[np.uint64], np.uint64, np.uint64, Counts]:
+        """Each datum's stratum and column as a key to sort, masks of a key's spare and column bits, and row cells."""
+        strata, (rows, columns) = len(self.rows), (self.rows.shape[1], self.columns.shape[1])
+        low, high = columns.bit_length(), 63 - strata.bit_length()
+        keys = (np.arange(strata)[:, None] << high) + np.arange(columns)
+        cells = (self.regions[:, None] * rows + np.arange(rows)) * columns
+        listed = np.repeat(keys, self.columns.ravel()).astype(np.uint64)
+        return (
+            listed,
+            np.uint64((1 << high) - (1 << low)),
+            np.uint64((1 << low) - 1),
+            np.repeat(cells, self.rows.ravel()),
+        )
+
+    def _by_shuffling(self, count: int, rng: np.random.Generator) -> Counts:
+        keys, spare, column, cells = self._listed
+        shuffled = rng.integers(0, 2**64, (count, len(keys)), np.uint64)
+        shuffled &= spare
+        shuffled |= keys
+        shuffled.sort()
+        shuffled &= column
+        shape = count, self.regions[-1] + 1, self.rows.shape[1], self.columns.shape[1]
+        places = shuffled.view(np.int64)
+        places += cells
+        places += np.arange(count)[:, None] * shape[1] * self._cells
+        return np.bincount(places.ravel(), minlength=np.prod(shape)).reshape(shape)
+
+
+def _taken_from_rows(held: Counts, wanted: Counts, rng: np.random.Generator) -> Counts:
+    """How many come from each row of `held` (..., rows, parts), when `wanted` (..., parts) are taken at random."""
+    if (rows := held.shape[-2]) == 1:
+        return wanted[..., None, :]
+    upper, lower = held[..., : rows // 2, :], held[..., rows // 2 :, :]
+    above = rng.hypergeometric(upper.sum(axis=-2), lower.sum(axis=-2), wanted)
+    return np.concatenate([_taken_from_rows(upper, above, rng), _taken_from_rows(lower, wanted - above, rng)], axis=-2)
