@@ -37,9 +37,21 @@ class IidCheck(Summarised):
     n: int  # the readings that are not blank
     mean: float
     sd: float  # with n - 1 degrees of freedom
-    concerns: tuple[str, ...]
+    is_sorted: bool  # then the order is hardly that in which they were taken
     values: Floats  # the series, with NaN for blanks
     name: str
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        if self.sd == 0:
+            return ("The readings are constant, so there is nothing to check. The sensor may be stuck, or too coarse.",)
+        if self.n < FEWEST:
+            return (f"With only {counted(self.n, 'reading')}, even a large fault may be missed.",)
+        if self.is_sorted:
+            return ("The readings are sorted. The check needs them in the order in which they were taken.",)
+        if self.violations and self.effective_n < _FEWEST_EFFECTIVE:
+            return ("The readings have no settled mean, so even this standard error may be too small.",)
+        return ()
 
     def fields(self) -> dict[str, Any]:
         shown = "n", "mean", "sd", "stderr", "effective_n", "autocorrelation", "pvalue", "violations", "concerns"
@@ -85,10 +97,10 @@ def judge_readings(
     correlation, factor = (float(centred[1:] @ centred[:-1]) / power, inflation(centred)) if power else (math.nan, 1.0)
     # Readings are worth more than their number only on evidence that their errors cancel.
     effective = max(count / max(factor, 0 if "dependence" in violations else 1, 1 / count), 1.0)
-    concerns = tuple(_concerns(present, violations, effective))
+    is_sorted = bool(power and ((present[1:] >= present[:-1]).all() or (present[1:] <= present[:-1]).all()))
     stderr = sd / math.sqrt(effective)
     return IidCheck(
-        float(pvalues.min()), violations, correlation, effective, stderr, count, mean, sd, concerns, series, name
+        float(pvalues.min()), violations, correlation, effective, stderr, count, mean, sd, is_sorted, series, name
     )
 
 
@@ -133,13 +145,3 @@ def _not_side_effects(failed: list[str], values: Floats, rng: np.random.Generato
     return tuple(failed)
 
 
-def _concerns(values: Floats, violations: tuple[str, ...], effective: float) -> Iterator[str]:
-    rising, falling = (values[1:] >= values[:-1]).all(), (values[1:] <= values[:-1]).all()
-    if len(values) > 1 and rising and falling:
-        yield "The readings are constant, so there is nothing to check. The sensor may be stuck, or too coarse."
-    elif len(values) < FEWEST:
-        yield f"With only {counted(len(values), 'reading')}, even a large fault may be missed."
-    elif rising or falling:
-        yield "The readings are sorted. The check needs them in the order in which they were taken."
-    elif effective < _FEWEST_EFFECTIVE and violations:
-        yield "The readings wander too slowly to have a settled mean, so even this standard error may be too small."

@@ -52,11 +52,13 @@ def check_independence(a: Any, b: Any, given: Any = None, rng: Seed = 0) -> Inde
     True
     """
     random = generator(rng)
-    first, second, *others = complete_rows([read_variable(a, "a"), read_variable(b, "b"), *_read_given(given)])
+    variables = [read_variable(a, "a"), read_variable(b, "b"), *_read_given(given)]
+    rows = complete_rows(variables)
+    first, second, *others = variables if len(rows) == len(variables[0]) else [each.take(rows) for each in variables]
     names, pair = (_name(a, "a"), _name(b, "b")), [first, second]
     held = Held(pair, others) if others else None
     finding = held.judge(random) if held else _judge(first, second, random)
-    pictured = tuple(each.take(_even_sample(len(each))) for each in pair)
+    pictured = tuple(each.take(even_sample(len(each))) for each in pair)
     concerns = tuple(_concerns(pair, names, held))
     return IndependenceCheck(
         finding.pvalue, finding.strength, method(pair, finding, held), len(first), concerns, names, pictured
@@ -108,7 +110,7 @@ def _name(column: Any, otherwise: str) -> str:
     return name if isinstance(name := getattr(column, "name", None), str) and name else otherwise
 
 
-def _even_sample(count: int) -> NDArray[np.int64]:
+def even_sample(count: int) -> NDArray[np.int64]:
     """Rows spread evenly, by steps of the golden ratio, which no cycle in the data keeps time with."""
     return np.arange(count) if count <= _PICTURED else (np.arange(_PICTURED) * 0.6180339887 % 1 * count).astype(int)
 

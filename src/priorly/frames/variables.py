@@ -31,14 +31,11 @@ class Variable:
     def take(self, rows: Any) -> "Variable":
         return replace(self, values=self.values[rows], blank=self.blank[rows])
 
-    def levels(self) -> tuple[list[Any], Indices]:
-        """The values that occur, in order, and each row's place among them, which is -1 for a blank."""
-        found, places = np.unique(self.values[~self.blank], return_inverse=True)
+    def codes(self) -> Indices:
+        """Each row's place among the values that occur, or -1 for a blank."""
         codes = np.full(len(self), -1)
-        codes[~self.blank] = places
-        if self.labels is not None:
-            return [self.labels[code] for code in found], codes
-        return [int(each) if isinstance(each, float) and each % 1 == 0 else each for each in found.tolist()], codes
+        codes[~self.blank] = np.unique(self.values[~self.blank], return_inverse=True)[1]
+        return codes
 
 
 def read_variable(column: Any, name: str) -> Variable:
@@ -60,8 +57,8 @@ def read_column(table: Table, name: Any) -> Variable:
     return read_variable(table.values(name), f"column {table.name(name)!r}")
 
 
-def complete_rows(variables: Sequence[Variable]) -> list[Variable]:
-    """These variables without the rows in which any is blank."""
+def complete_rows(variables: Sequence[Variable]) -> Indices:
+    """The rows in which none of these is blank."""
     first = variables[0]
     for other in variables:
         if len(other) != len(first):
@@ -71,7 +68,7 @@ def complete_rows(variables: Sequence[Variable]) -> list[Variable]:
     blank = np.logical_or.reduce([each.blank for each in variables])
     if blank.all():
         raise InputError(f"no row has a value in all of {', '.join(each.name for each in variables)}")
-    return [each.take(~blank) for each in variables] if blank.any() else list(variables)
+    return np.flatnonzero(~blank)
 
 
 def _all_numbers(cells: Any) -> bool:

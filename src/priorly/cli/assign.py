@@ -1,0 +1,56 @@
+"""`priorly assign`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from priorly.cli.inputs import FileArgument, Spelling, Wanted, read, reads_files
+from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
+from priorly.errors import InputError
+from priorly.reports.terminal import progress
+
+EXAMPLES = """\b
+Examples:
+  priorly assign plots.csv --arms wet,dry --strata field --output arms.csv
+  priorly assign patients.xlsx --arms drug=2,placebo=1 --strata site --strata sex --seed 7 --output arms.xlsx
+"""
+
+
+@reads_files
+def command(
+    file: FileArgument,
+    arms: Annotated[str, Option(metavar="A,B", help="The arms, or the arms with their shares, as in A=2,B=1.")],
+    strata: Annotated[
+        list[str] | None, Option(metavar="COL", help="A column to balance the arms within. Repeatable.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="To make an earlier assignment again.")] = None,
+    *,
+    spelling: Spelling,
+    output: OutputOption = None,
+    report: ReportOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Assign each row of a table to an arm at random, in exact shares."""
+    outputs, shares = Outputs(output, report, json, inputs=[file]), _parse(arms)
+    with progress():
+        table = read(file, Wanted(ids=strata or []), spelling)
+        from priorly.experiments.assign import assignment
+
+        result = assignment(table.whole(typed=False), shares, strata, seed)
+        if outputs.typed:  # the strata are drawn from the text, so that a seed gives the same arms in every format
+            result = result.beside(table.whole(typed=True))
+        outputs.write_files(result, file.name)
+    outputs.print(result)
+
+
+def _parse(arms: str) -> dict[str, float]:
+    shares = {}
+    for arm in arms.split(","):
+        name, _, share = (part.strip() for part in arm.partition("="))
+        if name in shares:
+            raise InputError(f"--arms gives {name!r} twice")
+        try:
+            shares[name] = float(share) if "=" in arms else 1.0
+        except ValueError:
+            raise InputError(f"--arms takes A,B or a share for every arm, as in A=2,B=1, not {arms!r}") from None
+    return shares

@@ -1,0 +1,106 @@
+"""Units to arms at random, in exact shares, balanced within strata."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from priorly.errors import InputError
+from priorly.experiments.choices import distinct_choices, recorded_seed, spelt
+from priorly.experiments.rounding import whole_counts
+from priorly.experiments.terms import as_table, column_names
+from priorly.frames.arrays import Indices, Seed, number
+from priorly.frames.tables import Table, plain_name
+from priorly.frames.variables import read_column
+from priorly.statistics.grades import crossed
+from priorly.summary import Summarised, Summary, counted
+
+MOST_ARMS = 1000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Assignment(Summarised):
+    """The units' table with its arms, and how they were drawn."""
+
+    _frame: Any
+    arms: dict[str, int]  # the number of units in each
+    strata: int
+    seed: int
+
+    def to_frame(self) -> Any:
+        return self._frame
+
+    def beside(self, units: Any) -> "Assignment":
+        """The same arms, beside another Polars table of the same units."""
+        return replace(self, _frame=units.with_columns(self._frame["arm"]))
+
+    def fields(self) -> dict[str, Any]:
+        return {"arms": self.arms, "strata": self.strata, "seed": self.seed, "concerns": ()}
+
+    def summary(self) -> Summary:
+        title = f"{counted(sum(self.arms.values()), 'unit')} assigned to {counted(len(self.arms), 'arm')}"
+        facts = [("seed", str(self.seed))] + [("strata", f"{self.strata:,}")] * (self.strata > 1)
+        return Summary(title, tuple(facts), (("arm", "units"), *((arm, f"{n:,}") for arm, n in self.arms.items())))
+
+
+def assign(
+    units: Any, arms: Sequence[Any] | Mapping[Any, float], strata: str | Sequence[str] | None = None, rng: Seed = None
+) -> Any:
+    """A copy of the table `units` with an `arm` column. `arms` is a list, or a dict of shares.
+
+    Each unit's chance of an arm is its share. An arm's size is its share rounded, in every stratum and overall.
+
+    >>> assign({"plot": [1, 2, 3]}, {"wet": 2, "dry": 1})["arm"].sort().to_list()
+    ['dry', 'wet', 'wet']
+    """
+    return assignment(units, arms, strata, rng).to_frame()
+
+
+def assignment(units: Any, arms: Any, strata: str | Sequence[str] | None, rng: Seed) -> Assignment:
+    """`assign`, with its seed and counts."""
+    table, (names, weights), seed = as_table(units, "units"), _checked_arms(arms), recorded_seed(rng)
+    if any(plain_name(name) == "arm" for name in table.names):
+        raise InputError("the table already has a column 'arm'; rename it, or drop it to assign afresh")
+    if not table.names or not (count := len(table.values(table.names[0]))):
+        raise InputError("units has no rows")
+    groups, random = _strata(table, column_names(table, strata, "strata"), count), np.random.default_rng(seed)
+    counts = whole_counts(np.bincount(groups), weights, random)
+    shuffled, chosen = random.permutation(count), np.empty(count, int)
+    in_strata = shuffled[np.argsort(groups[shuffled], kind="stable")]
+    chosen[in_strata] = np.repeat(np.tile(np.arange(len(names)), len(counts)), counts.ravel())
+    sizes = dict(zip(map(spelt, names), counts.sum(axis=0).tolist(), strict=True))
+    return Assignment(_with_arms(units, table, names, chosen), sizes, len(counts), seed)
+
+
+def _checked_arms(arms: Any) -> tuple[list[Any], list[int]]:
+    """The arms, and whole numbers in the ratio of their shares."""
+    names = distinct_choices(list(arms) if isinstance(arms, Mapping) else arms, "the arms", 1)
+    if len(names) > MOST_ARMS:
+        raise InputError(f"there are {len(names):,} arms, and the most is {MOST_ARMS:,}")
+    shares = [1.0] * len(names)
+    if isinstance(arms, Mapping):
+        shares = [number(share, f"the share of {arm!r} in arms", 0) for arm, share in arms.items()]
+    if not any(shares):
+        raise InputError("the shares of the arms are all 0")
+    ratios = [Fraction(share / max(shares)).limit_denominator(10**12) for share in shares]
+    common = math.lcm(*(ratio.denominator for ratio in ratios))
+    return names, [int(ratio * common) for ratio in ratios]
+
+
+def _strata(table: Table, names: list[Any], count: int) -> Indices:
+    """Each unit's stratum. A blank is a value like any other, so that no unit goes without an arm."""
+    groups = np.zeros(count, int)
+    for name in names:
+        groups = crossed(groups, read_column(table, name).codes() + 1)
+    return groups
+
+
+def _with_arms(units: Any, table: Table, names: list[Any], chosen: Indices) -> Any:
+    if isinstance(units, Mapping):
+        units = table.kind.build({str(name): table.kept(name) for name in table.names})
+    frame = nw.from_native(units, eager_only=True)
+    return frame.with_columns(nw.new_series("arm", names, backend=frame.implementation)[chosen]).to_native()

@@ -1,0 +1,43 @@
+"""Levels, arms and seeds: checked as they come in, and spelt as they go out."""
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from priorly.errors import InputError
+from priorly.frames.arrays import Seed, generator
+from priorly.frames.tables import as_polars
+from priorly.frames.variables import read_variable
+
+_MOST_LISTED = 8
+
+
+def distinct_choices(values: Any, name: str, fewest: int) -> list[Any]:
+    """At least `fewest` different values, as one column holds them: numbers among words become text."""
+    if isinstance(values, (str, Mapping, set, frozenset)) or not isinstance(values, Iterable):
+        raise InputError(f"{name} must be a list, not {values!r}")
+    values = [each.item() if isinstance(each, np.generic) else each for each in values]
+    variable = read_variable(values, name)
+    if variable.blank.any():
+        raise InputError(f"one of {name} is blank")
+    if len(values) < fewest or len(np.unique(variable.values)) < len(values):
+        raise InputError(f"{name} must be {fewest} or more different values, not {values[:_MOST_LISTED]}")
+    return as_polars(values).to_list()
+
+
+def recorded_seed(rng: Seed) -> int:
+    """`rng` if it is a seed, or else a seed drawn from it that is short enough to write down."""
+    random = generator(rng)
+    return int(rng) if isinstance(rng, numbers.Integral) else int(random.integers(10**12))
+
+
+def spelt(level: Any) -> str:
+    return repr(float(level)).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+def listed(names: Sequence[str], between: str = ", ") -> str:
+    """The first few of these, and how many more there are."""
+    hidden = len(names) - _MOST_LISTED
+    return between.join(names) if hidden <= 1 else f"{between.join(names[:_MOST_LISTED])} and {hidden:,} more"

@@ -1,0 +1,215 @@
+"""Main effects and interactions, with their errors and p-values."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from priorly.checks.iid import check_iid
+from priorly.checks.order import CORRELATION
+from priorly.checks.verdicts import spelt_pvalue
+from priorly.errors import InputError
+from priorly.experiments.choices import listed, spelt
+from priorly.experiments.confounding import Overlaps
+from priorly.experiments.regression import Regression, Solution, f_test
+from priorly.experiments.terms import Factor, Terms, as_table, column_names, read_factor, refuse_repeats, straight_line
+from priorly.frames.arrays import Floats, Indices, Seed, frozen, generator
+from priorly.frames.tables import FrameKind, Table
+from priorly.frames.variables import Variable, complete_rows, read_column, read_variable
+from priorly.statistics.grades import places_of
+from priorly.summary import Summarised, Summary, counted, plus_minus
+
+_FALSE_ALARMS = 0.01  # for a straight drift; each other fault of the residuals has half or less
+_SHOWN = 66
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One term's result. A number that cannot be had is NaN."""
+
+    term: str
+    effect: float  # the high level less the low; for an interaction, where the signs' product is + less where it is -
+    stderr: float
+    df: int  # the term's degrees of freedom that the others leave it
+    pvalue: float
+    low: Any = None
+    high: Any = None
+
+    def fields(self) -> dict[str, Any]:
+        levels = {name: spelt(level) for name, level in (("low", self.low), ("high", self.high)) if hasattr(level, "isoformat")}
+        return vars(self) | levels
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Effects(Summarised):
+    """What each factor and interaction does to a response, given all the others."""
+
+    response: str
+    terms: tuple[Effect, ...]
+    means: dict[str, dict[str, float]]  # the fitted response at each level of each factor that can be estimated
+    residuals: Floats  # one for each row of the table, NaN where it was left out
+    noise_sd: float
+    dof: int  # of the residuals
+    blocks: int
+    concerns: tuple[str, ...]
+    _kind: FrameKind
+
+    def to_frame(self) -> Any:
+        """A row for each term: `term`, `effect`, `stderr`, `df`, `pvalue`, and a main effect's `low` and `high`."""
+        import narwhals as nw
+        import polars as pl
+
+        columns = {name: [getattr(each, name) for each in self.terms] for name in vars(self.terms[0])}
+        kinds = {type(level) for level in columns["low"] + columns["high"]} - {type(None)}
+        for end in "low", "high":
+            if len(kinds) > 1 and kinds != {int, float}:
+                columns[end] = [None if level is None else spelt(level) for level in columns[end]]
+        frame = pl.DataFrame(columns, strict=False).fill_nan(None).with_columns(pl.col(pl.Null).cast(pl.String))
+        return nw.from_dict(frame.to_dict(as_series=False), backend=self._kind.backend).to_native()
+
+    def fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("response", "terms", "means", "noise_sd", "dof", "concerns")}
+
+    def summary(self) -> Summary:
+        lost = int(np.isnan(self.residuals).sum())
+        title = f"Effects on {self.response}, from {counted(len(self.residuals) - lost, 'run')}"
+        facts = [("noise sd", f"{self.noise_sd:.3g}, with {counted(self.dof, 'degree')} of freedom")] * (self.dof > 0)
+        facts += [("left out", counted(lost, "incomplete row"))] * (lost > 0)
+        table = ("term", "effect ± stderr", "p-value", "levels"), *map(self._row, self.terms)
+        return Summary(title + f" in {self.blocks:,} blocks" * (self.blocks > 1), tuple(facts), table, self.concerns, _SHOWN)
+
+    def _row(self, each: Effect) -> tuple[str, ...]:
+        levels = [f"{level} {mean:.4g}" for level, mean in self.means.get(each.term, {}).items()]
+        span = listed(levels) if each.low is None else f"{spelt(each.low)} to {spelt(each.high)}"
+        blank = f"({each.df} df)" if each.df else "(confounded)"
+        size = blank if math.isnan(each.effect) else plus_minus(each.effect, each.stderr)
+        return each.term, size, spelt_pvalue(each.pvalue), span
+
+
+def effects(
+    table: Any,
+    response: str,
+    factors: Sequence[str],
+    blocks: str | Sequence[str] | None = None,
+    order: int = 2,
+    rng: Seed = 0,
+) -> Effects:
+    """Estimate the factors' main effects and their interactions up to `order`, by least squares within `blocks`.
+
+    Incomplete rows are left out. The rows should be in the order in which they were run, so that drift can be seen.
+
+    >>> effects({"heat": [60, 80, 80, 60], "y": [3, 8, 10, 5]}, "y", ["heat"]).terms[0].effect
+    5.0
+    """
+    source, random = as_table(table, "table"), generator(rng)
+    response = source.name(response)
+    names, blockings = column_names(source, factors, "factors"), column_names(source, blocks, "blocks")
+    refuse_repeats([response, *names, *blockings], "response, factors and blocks")
+    if not names:
+        raise InputError("factors must name at least one column")
+    outcome = read_variable(source.numbers(response), f"column {response!r}")
+    variables = {name: read_column(source, name) for name in names + blockings}
+    rows = complete_rows([outcome, *variables.values()])
+    groups, others = _blocks(source, {name: variables[name] for name in blockings}, rows)
+    own = [read_factor(source, name, variables[name], rows) for name in names]
+    analysis = _Analysis(Regression(Terms(own, order, others), groups), outcome.values[rows].astype(float), len(others))
+    residuals = np.full(len(outcome), np.nan)
+    residuals[rows] = analysis.solution.residuals * analysis.unit
+    concerns = [*analysis.judge_terms(" and ".join(map(str, blockings))), *analysis.judge_residuals(rows, random)]
+    if unplaced := int((~outcome.blank).sum()) - len(rows):
+        concerns.append(f"{counted(unplaced, 'row')} with a response but a blank factor or block had to be left out.")
+    noise, dof = analysis.noise * analysis.unit, analysis.regression.dof
+    found = str(response), analysis.found, analysis.means(own), frozen(residuals), noise, dof
+    return Effects(*found, int(groups.max()) + 1, tuple(concerns), source.kind)
+
+
+def _blocks(table: Table, blockings: dict[Any, Variable], rows: Indices) -> tuple[Indices, list[Factor]]:
+    """The groups of the blocking that has the most, and the other blockings as factors."""
+    groups = {name: places_of(variable.values[rows]) for name, variable in blockings.items()}
+    names = sorted(groups, key=lambda name: -groups[name].max())
+    others = [read_factor(table, name, blockings[name], rows, lines=False) for name in names[1:]]
+    return groups[names[0]] if names else np.zeros(len(rows), int), others
+
+
+class _Analysis:
+    """The fit of one response, in units of its range. The last `hidden` terms are blockings."""
+
+    def __init__(self, regression: Regression, values: Floats, hidden: int) -> None:
+        self.regression, self._terms = regression, regression.terms
+        self._constant, self._mean = not np.ptp(values), float(values.mean())
+        self.unit = float(np.ptp(values)) or 1.0
+        self.solution: Solution = regression.solve((values - values[0]) / self.unit)
+        self._squares = float(self.solution.residuals @ self.solution.residuals)
+        self._exact = math.sqrt(self._squares / len(values)) <= 4e-16 * (1 + np.abs(values).max() / self.unit)
+        self.noise = math.sqrt(self._squares * (not self._exact) / regression.dof) if regression.dof else math.nan
+        self.found = tuple(map(self._effect, range(len(self._terms.names) - hidden)))
+
+    def _effect(self, place: int) -> Effect:
+        span, (first, *others) = self._terms.spans[place], self._terms.parts[place]
+        explained, freedom = self.regression.explained(span, self.solution.coefficients)
+        effect = stderr = pvalue = math.nan
+        if freedom == span.stop - span.start == 1:
+            effect = 2 * self.unit * float(self.solution.coefficients[span.start].round(15) + 0.0)
+            stderr = 2 * self.unit * self.noise * math.sqrt(self.regression.separation.inverse[span.start, span.start])
+        if freedom and self.noise > 0:
+            pvalue = f_test(explained, freedom, self._squares, self.regression.dof)
+        levels = first.levels if not others and len(first.levels) == 2 else []
+        return Effect(self._terms.names[place], effect, stderr, freedom, pvalue, *levels)
+
+    def means(self, factors: list[Factor]) -> dict[str, dict[str, float]]:
+        """The response at each level, averaged evenly over the other factors' levels."""
+        coefficients, found = self.solution.coefficients * self.unit, {}
+        centre = self._mean - float(self._terms.offsets @ coefficients)
+        for factor, each, span in zip(factors, self.found, self._terms.spans, strict=False):
+            if each.df == factor.width:
+                contrasts = factor.contrasts() if factor.line is None else np.array([[-1.0], [1.0]])
+                fitted = (centre + contrasts @ coefficients[span]).tolist()
+                found[factor.name] = dict(zip(map(spelt, factor.levels), fitted, strict=True))
+        return found
+
+    def judge_terms(self, blocks: str) -> Iterator[str]:
+        terms = self._terms
+        if constant := [part[0].name for part in terms.parts[: len(self.found)] if len(part) == len(part[0].levels) == 1]:
+            yield f"These factors are constant, so their effects cannot be seen: {listed(constant)}."
+        if lost := [each.term for each in self.found if not each.df and each.term not in constant]:
+            aliased = Overlaps(terms, {blocks: self.regression.between} if blocks else {}).aliased()
+            why = f" ({listed([listed(group, ' = ') for group in aliased], '; ')})" if aliased else ""
+            mains = any(":" not in name for name in lost) and len(terms.parts[len(self.found) - 1]) > 1
+            advice = " If the interactions can be taken as small, lower the order." * mains
+            yield f"These terms are confounded, so they have no estimate: {', '.join(lost)}{why}.{advice}"
+        widths = (span.stop - span.start for span in terms.spans)
+        if partly := [each.term for each, width in zip(self.found, widths, strict=False) if 0 < each.df < width]:
+            yield f"These terms are partly confounded, so only the rest of each is tested: {listed(partly)}."
+        if lines := [part[0].name for part in terms.parts if len(part) == 1 and part[0].line is not None]:
+            yield f"These seldom repeat a value, so each was fitted as a straight line from end to end: {listed(lines)}."
+
+    def judge_residuals(self, rows: Indices, rng: np.random.Generator) -> Iterator[str]:
+        if self._constant:
+            yield "The response is constant, so there is nothing to explain."
+        elif not self.regression.dof:
+            yield "No runs are left over to measure the noise, so nothing is tested. Replicate, or lower the order."
+        elif self._exact:
+            yield "The terms fit the response exactly, so there is no noise to test them against. Are the rows copies?"
+        else:
+            yield from _faults(self.regression, self.solution.residuals, rows, rng)
+
+
+def _faults(regression: Regression, residuals: Floats, rows: Indices, rng: np.random.Generator) -> Iterator[str]:
+    count, dof, worst = len(rows), regression.dof, int(np.abs(residuals).argmax())
+    total, own = float(residuals @ residuals), residuals[worst] ** 2 / regression.spare(worst)
+    if dof > 2 and own > total / 2 and f_test(own, 1, total - own, dof - 1) * count < _FALSE_ALARMS / 5:
+        yield f"The response of run {rows[worst] + 1}, counted from the top, is far from its fit. Check it for a slip."
+    straight, *_, curved = regression.trend_pvalues(residuals, straight_line(rows), 4)
+    if straight < _FALSE_ALARMS or curved < _FALSE_ALARMS / 2:
+        yield (
+            "The residuals drift in the order of the rows, which blurs the effects, and biases them unless that order "
+            "was random. Look for something that warmed up or wore out, and use smaller blocks."
+        )
+    elif count >= 30 and dof >= count / 2 and (check := check_iid(residuals, rng)).pvalue < _FALSE_ALARMS / 2:
+        # Fitting makes neighbours in a block or a cell differ, so only a positive correlation counts.
+        if "dependence" in check.violations and check.autocorrelation > CORRELATION:
+            yield f"Neighbouring residuals are correlated ({check.autocorrelation:.2f}), so the p-values may mislead."
+        elif "spread" in check.violations:
+            yield "The residuals' spread changes down the rows, so the standard errors may mislead."

@@ -1,0 +1,170 @@
+"""A table's factors, and the columns of their main effects and interactions."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from priorly.errors import InputError
+from priorly.frames.arrays import Floats, Indices, whole_number
+from priorly.frames.tables import Table, is_table, plain_name
+from priorly.frames.variables import Variable
+from priorly.statistics.grades import crossed
+
+MOST_COLUMNS, MOST_CELLS = 2500, 100_000_000
+_PAIRS = [("low", "high"), ("lo", "hi"), ("-", "+"), ("\N{MINUS SIGN}", "+"), ("before", "after"), ("without", "with")]
+_SCALES = [*_PAIRS, *(("low", middle, "high") for middle in ("medium", "mid", "middle"))]
+_MANY_LEVELS = 20
+
+
+def as_table(data: Any, name: str) -> Table:
+    if not is_table(data):
+        raise InputError(f"{name} must be a pandas, Polars or PyArrow frame or a dict of columns")
+    return Table(data)
+
+
+def column_names(table: Table, names: Any, argument: str) -> list[Any]:
+    """No name, one or several, as the table spells them."""
+    names = [] if names is None else [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    found = [table.name(name) for name in names]
+    refuse_repeats(found, argument)
+    return found
+
+
+def refuse_repeats(names: list[Any], argument: str) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"column {name!r} is named twice in {argument}")
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    codes: Indices  # each row's level, from the lowest up
+    levels: list[Any]  # or just the two ends of a line
+    line: Floats | None = None  # for a number that is taken as a straight line: each level's place, from -1 to 1
+
+    @property
+    def width(self) -> int:
+        return max(len(self.levels) - 1, 1)
+
+    def contrasts(self) -> Floats:
+        """(levels, width): columns that sum to zero and have mean square one. Two levels get -1 and 1."""
+        if self.line is not None:
+            return self.line[:, None]
+        if (count := len(self.levels)) == 1:
+            return np.zeros((1, 1))
+        level, column = np.arange(count)[:, None], np.arange(1, count)
+        return ((level == column) * column - (level < column)) * np.sqrt(count / (column * (column + 1)))
+
+
+def read_factor(table: Table, name: Any, variable: Variable, rows: Indices, lines: bool = True) -> Factor:
+    """The factor in these complete rows of a column. With `lines`, a number that seldom repeats is a straight line."""
+    _, first, codes = np.unique(variable.values[rows], return_index=True, return_inverse=True)
+    line = None
+    if lines and variable.labels is None and _seldom_repeats(variable):
+        line, first = straight_line(variable.values[rows[first]]), first[[0, -1]]
+    elif len(first) > MOST_COLUMNS:
+        raise InputError(f"column {name!r} has {len(first):,} levels, and the most is {MOST_COLUMNS:,}")
+    levels = _cells(table.values(name), rows[first].tolist())
+    words = [plain_name(level) for level in levels]
+    for scale in () if variable.declared else _SCALES:
+        if sorted(words) == sorted(scale):
+            codes = np.array([scale.index(word) for word in words])[codes]
+            levels = [levels[words.index(word)] for word in scale]
+    return Factor(str(name), codes, levels, line)
+
+
+def straight_line(values: Any) -> Floats:
+    """Numbers rescaled to run from -1 to 1."""
+    above = (values if values.dtype.itemsize == 8 else values.astype(float)) - values.min()
+    return 2 * (above / (above.max() or 1)) - 1
+
+
+def _cells(column: Any, rows: list[int]) -> list[Any]:
+    cells = column[rows].to_list() if hasattr(column, "to_list") else [column[row] for row in rows]
+    return [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+
+
+def _seldom_repeats(variable: Variable) -> bool:
+    count, distinct = int((~variable.blank).sum()), int(variable.codes().max()) + 1
+    return distinct == count > 2 or distinct > max(_MANY_LEVELS, min(count / 2, 500))
+
+
+class Terms:
+    """The centred columns of every term up to an order. Rows with the same levels are held once, as a cell."""
+
+    def __init__(self, factors: Sequence[Factor], order: Any, others: Sequence[Factor] = ()) -> None:
+        self.parts = [*_interactions(factors, order), *((other,) for other in others)]
+        self.names = [":".join(factor.name for factor in term) for term in self.parts]
+        ends = np.cumsum([math.prod(factor.width for factor in term) for term in self.parts]).tolist()
+        self.spans = list(map(slice, [0, *ends], ends))
+        self.cells = np.zeros(len(factors[0].codes), int)
+        for factor in *factors, *others:
+            self.cells = crossed(self.cells, factor.codes)
+        self.sizes = np.bincount(self.cells)
+        _refuse_too_many(ends[-1], min(MOST_COLUMNS, MOST_CELLS // len(self.sizes)))
+        self.columns = self._columns([*factors, *others], ends[-1])  # (columns, cells)
+        self.offsets = self.columns @ self.sizes / len(self.cells)
+        self.columns -= self.offsets[:, None]
+
+    def _columns(self, factors: list[Factor], count: int) -> Floats:
+        example = np.empty(len(self.sizes), int)
+        example[self.cells] = np.arange(len(self.cells))
+        own = {factor.name: factor.contrasts().T[:, factor.codes[example]] for factor in factors}
+        columns = np.empty((count, len(self.sizes)))
+        for term, span in zip(self.parts, self.spans, strict=True):
+            product = own[term[0].name]
+            for factor in term[1:]:
+                product = (product[:, None] * own[factor.name]).reshape(-1, len(example))
+            columns[span] = product
+        return columns
+
+    def gram(self) -> Floats:
+        """The columns' products with each other, summed over the rows."""
+        return (self.columns * self.sizes) @ self.columns.T
+
+    def products(self, values: Floats) -> Floats:
+        """The columns' products with one more, summed over the rows."""
+        return self.columns @ np.bincount(self.cells, values)
+
+    def between(self, groups: Indices) -> Floats:
+        """The part of `gram` that differences between these groups of rows explain."""
+        pairs = crossed(groups, self.cells)
+        counts, example = np.bincount(pairs), np.empty(pairs.max() + 1, int)
+        example[pairs] = np.arange(len(pairs))
+        group, cell = groups[example], self.cells[example]
+        sums = np.array([np.bincount(group, column[cell] * counts) for column in self.columns])
+        return (sums / np.bincount(groups)) @ sums.T
+
+
+def _interactions(factors: Sequence[Factor], order: Any) -> list[tuple[Factor, ...]]:
+    orders = range(1, min(whole_number(order, "order", 1, 1000), len(factors)) + 1)
+    _refuse_too_many(sum(math.comb(len(factors), size) for size in orders), MOST_COLUMNS)
+    return [term for size in orders for term in combinations(factors, size)]
+
+
+def _refuse_too_many(columns: int, most: int) -> None:
+    if columns > most:
+        raise InputError(
+            f"the terms have {columns:,} degrees of freedom, and the most for this table is {most:,}; "
+            "lower the order, or leave out the factors with the most levels"
+        )
+
+
+class Separation:
+    """What can be estimated of each term when all the others are allowed for."""
+
+    def __init__(self, gram: Floats, rows: int) -> None:
+        sizes, directions = np.linalg.eigh(gram)
+        seen = sizes > 1e-11 * max(rows, sizes[-1])
+        self.rank, self._unseen = int(seen.sum()), directions[:, ~seen]
+        self.inverse = (directions[:, seen] / sizes[seen]) @ directions[:, seen].T
+
+    def estimable(self, span: slice) -> Floats:
+        """The combinations (width, rank) of a term's coefficients that the data determine."""
+        sizes, directions = np.linalg.eigh(self._unseen[span] @ self._unseen[span].T)
+        return directions[:, sizes < 1e-9]

@@ -1,0 +1,162 @@
+"""Pictures of checks: four views of a series, the scatter of a pair, and the links in a table."""
+
+from functools import partial
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from priorly.checks.iid import IidCheck
+from priorly.checks.independence import IndependenceCheck, even_sample
+from priorly.frames.arrays import Floats
+from priorly.frames.variables import Variable
+from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
+from priorly.reports.thinning import scattered
+
+_MOST_SERIES, _MOST_DETAILED, _MOST_PAIRS, _MOST_NAMES = 8, 2, 3, 30
+
+
+def panels(result: Any) -> list[Panel]:
+    if isinstance(result, IidCheck):
+        return _series_panels(result)
+    if isinstance(result, IndependenceCheck):
+        return [_pair_panel(result.names, result.pictured)]
+    return _table_panels(result)
+
+
+def draw_map(names: list[str], sizes: Floats, label: str, ax: Axes) -> None:
+    """A square of numbers from 0 to 1 for each pair of names. The diagonal is left grey."""
+    count = len(names)
+    image = ax.imshow(np.where(np.eye(count), np.nan, sizes), cmap="Blues", vmin=0, vmax=1)
+    ax.set_facecolor("#d9dce0")
+    size = 9 if count <= 16 else 7 if count <= 30 else 5
+    ax.set_xticks(range(count), map(literal, names), rotation=90, fontsize=size)
+    ax.set_yticks(range(count), map(literal, names), fontsize=size)
+    ax.grid(False)
+    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.7)
+
+
+def _series_panels(check: IidCheck) -> list[Panel]:
+    drawn = {"Run sequence": _draw_run, "Lag plot": _draw_lag, "Histogram": _draw_histogram}
+    drawn["Normal quantile plot"] = _draw_quantiles
+    return [Panel(title + f" of {check.name}" * bool(check.name), partial(draw, check)) for title, draw in drawn.items()]
+
+
+def _table_panels(description: Any) -> list[Panel]:
+    columns, links = description.columns, description.links
+    checks = [each.check for each in columns.values() if each.check and each.check.sd > 0]
+    checks = [check for check in checks if not check.is_sorted] or checks
+    if len(checks) > _MOST_SERIES:
+        checks = sorted(checks, key=lambda check: check.pvalue)[:_MOST_SERIES]
+    found = [panel for check in checks for panel in _series_panels(check)[:: 1 if len(checks) <= _MOST_DETAILED else 4]]
+    if len(links) > 1:
+        found.append(Panel("Links between columns", partial(_draw_links, links, list(columns)), tall=True))
+    for link in [link for link in links if link.dependent][:_MOST_PAIRS]:
+        first, second = (columns[name].variable for name in link.columns)
+        rows = np.flatnonzero(~(first.blank | second.blank))
+        rows = rows[even_sample(len(rows))]
+        found.append(_pair_panel(link.columns, (first.take(rows), second.take(rows))))
+    return found or [Panel("Values in each column", partial(_draw_filled, columns))]
+
+
+def _dots(count: int) -> dict[str, Any]:
+    size, alpha = (7, 0.85) if count <= 100 else (5, 0.6) if count <= 1000 else (3, 0.45)
+    return {"marker": ".", "linestyle": "", "markersize": size, "alpha": alpha, "markeredgewidth": 0}
+
+
+def _present(check: IidCheck) -> Floats:
+    return check.values[~np.isnan(check.values)]
+
+
+def _label(check: IidCheck) -> str:
+    return literal(check.name or "reading")
+
+
+def _draw_run(check: IidCheck, ax: Axes) -> None:
+    rows = np.arange(1.0, len(check.values) + 1)
+    shown = scattered(rows, check.values)
+    ax.plot(rows[shown], check.values[shown], color=READING, **_dots(len(shown)))
+    if len(shown) <= 300:
+        ax.plot(rows[shown], check.values[shown], color=READING, linewidth=0.5, alpha=0.4)
+    ax.axhline(check.mean, color=COLOURS[0], linewidth=1.2, label="mean, 95%")
+    if check.stderr > 0:
+        ends = check.mean - 1.96 * check.stderr, check.mean + 1.96 * check.stderr
+        ax.axhspan(*ends, color=COLOURS[0], alpha=0.2, linewidth=0)
+    ax.set(xlabel="row", ylabel=_label(check))
+    legend(ax)
+
+
+def _draw_lag(check: IidCheck, ax: Axes) -> None:
+    values = _present(check)
+    shown = even_sample(len(values) - 1)
+    ax.plot(values[shown], values[shown + 1], color=COLOURS[0], **_dots(len(shown)))
+    ax.set(xlabel=_label(check), ylabel="the next one")
+
+
+def _draw_histogram(check: IidCheck, ax: Axes) -> None:
+    values = _present(check)
+    lower, upper = np.quantile(values, [0.02, 0.98])
+    reach = 2 * (upper - lower) or np.inf  # a few wild values should not squeeze the rest into one bar
+    kept = values[(values >= lower - reach) & (values <= upper + reach)]
+    distinct, bars = np.unique(kept), int(np.clip(2 * len(kept) ** (1 / 3), 5, 80))
+    step = np.diff(distinct).min(initial=np.ptp(distinct) or abs(distinct[0]) / 100 or 1)
+    width = step * max(1, np.round(np.ptp(distinct) / bars / step))  # each bar takes as many steps of a coarse scale
+    counts = np.bincount(((kept - distinct[0] + step / 2) / width).astype(int))
+    ax.stairs(counts, distinct[0] - step / 2 + width * np.arange(len(counts) + 1), fill=True, color=COLOURS[0], alpha=0.75)
+    beyond = len(values) - len(kept)
+    ax.set(xlabel=_label(check) + f" ({beyond:,} off scale)" * (beyond > 0), ylabel="readings")
+    ax.yaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+
+
+def _draw_quantiles(check: IidCheck, ax: Axes) -> None:
+    values, normal = np.sort(_present(check)), NormalDist()
+    count = len(values)
+    ranks = np.arange(count) if count <= 1000 else np.unique(np.geomspace(1, count / 2, 500).astype(int)) - 1
+    ranks = np.union1d(ranks, count - 1 - ranks)
+    scores = np.array([normal.inv_cdf((rank + 0.625) / (count + 0.25)) for rank in ranks])
+    ax.plot(scores, values[ranks], color=COLOURS[0], **_dots(len(ranks)))
+    lower, upper = np.quantile(values, [0.25, 0.75])
+    line = (lower + upper) / 2 + (upper - lower) / 2 / normal.inv_cdf(0.75) * scores[[0, -1]]
+    ax.plot(scores[[0, -1]], line, "--", color=FORECAST, linewidth=1, label="a normal with these quartiles")
+    ax.set(xlabel="standard normal quantile", ylabel=_label(check))
+    legend(ax)
+
+
+def _pair_panel(names: tuple[str, str], pair: tuple[Variable, ...]) -> Panel:
+    return Panel(f"{names[1]} against {names[0]}", partial(_draw_pair, names, pair), tall=True)
+
+
+def _draw_pair(names: tuple[str, str], pair: tuple[Variable, ...], ax: Axes) -> None:
+    rng, places = np.random.default_rng(0), []
+    for name, variable, axis in zip(names, pair, (ax.xaxis, ax.yaxis), strict=True):
+        axis.set_label_text(literal(name))
+        distinct, codes = np.unique(variable.values, return_inverse=True)
+        if variable.labels is None and len(distinct) > min(6, len(codes) // 3):
+            places.append(variable.values.astype(float))
+            continue
+        places.append(codes + rng.uniform(-0.3, 0.3, len(codes)))
+        labels = [variable.labels[each] if variable.labels else f"{each:g}" for each in distinct.tolist()]
+        ticks = range(0, len(labels), len(labels) // _MOST_NAMES + 1)
+        crowded = axis is ax.xaxis and sum(map(len, labels)) > 40
+        axis.set_ticks(ticks, [literal(labels[tick]) for tick in ticks], rotation=90 * crowded)
+    ax.plot(*places, color=COLOURS[0], **_dots(len(places[0])))
+
+
+def _draw_links(links: Any, columns: list[str], ax: Axes) -> None:
+    strongest = list(dict.fromkeys(name for link in links for name in link.columns))[:_MOST_NAMES]
+    names = [name for name in columns if name in strongest]
+    sizes = np.zeros((len(names), len(names)))
+    for link in links:
+        if link.dependent and set(link.columns) <= set(names):
+            i, j = map(names.index, link.columns)
+            sizes[i, j] = sizes[j, i] = link.strength
+    draw_map(names, sizes, "strength, where beyond chance", ax)
+
+
+def _draw_filled(columns: dict[str, Any], ax: Axes) -> None:
+    names = list(columns)[:12][::-1]
+    ax.barh(range(len(names)), [columns[name].facts["n"] for name in names], 0.6, color=COLOURS[0])
+    ax.set_yticks(range(len(names)), map(literal, names))
+    ax.set_xlabel("rows that are not blank")

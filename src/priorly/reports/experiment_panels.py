@@ -1,0 +1,118 @@
+"""Pictures of experiments: the sheet, the map of aliases, the arms, and effects with their intervals."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from priorly.experiments.assign import Assignment
+from priorly.experiments.confounding import Confounding, check_confounding
+from priorly.experiments.design import Design
+from priorly.experiments.effects import Effects
+from priorly.reports.check_panels import draw_map
+from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
+from priorly.reports.thinning import scattered
+
+_MOST_MAPPED, _MOST_TERMS, _MOST_LEVELS, _MOST_RUNS = 56, 28, 30, 256
+
+
+def panels(result: Any) -> list[Panel]:
+    if isinstance(result, Confounding):
+        return [_map_panel(result)]
+    if isinstance(result, Assignment):
+        return [Panel("Units in each arm", partial(_draw_arms, result.arms))]
+    return _design_panels(result) if isinstance(result, Design) else _effects_panels(result)
+
+
+def _design_panels(design: Design) -> list[Panel]:
+    sheet = Panel("The runs in order, darker at later levels", partial(_draw_sheet, design), len(design.factors) > 10)
+    if not design.aliases:
+        return [sheet]
+    names, nuisance = list(design.factors)[:30], ["block"] * int(design.block[-1] > 1)
+    return [_map_panel(check_confounding(design.to_frame(), names, nuisance)), sheet]
+
+
+def _map_panel(result: Confounding) -> Panel:
+    overlap = (result.correlations - np.eye(len(result.names))).max(axis=1)
+    shown = np.sort(np.argsort(-overlap.round(9), kind="stable")[:_MOST_MAPPED])
+    names, sizes = [result.names[k] for k in shown], result.correlations[np.ix_(shown, shown)]
+    title = "Map of aliases" + f" ({len(shown)} of {len(overlap):,} terms)" * (len(shown) < len(overlap))
+    return Panel(title, partial(draw_map, names, sizes, "absolute correlation"), tall=True)
+
+
+def _draw_sheet(design: Design, ax: Axes) -> None:
+    names = list(design.factors)[:_MOST_TERMS]
+    shades = design.levels[:_MOST_RUNS, : len(names)] / [len(design.factors[name]) - 1 for name in names]
+    extent = 0.5, len(shades) + 0.5, len(names) - 0.5, -0.5
+    ax.imshow(shades.T, cmap="Blues", vmin=-0.2, vmax=1.3, aspect="auto", extent=extent, interpolation="nearest")
+    for run in np.flatnonzero(np.diff(design.block[:_MOST_RUNS])):
+        ax.axvline(run + 1.5, color=FORECAST, linewidth=2, label="a new block")
+    ax.set_yticks(range(len(names)), map(literal, names))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ax.set_xlabel("run")
+    ax.grid(False)
+    legend(ax)
+
+
+def _draw_arms(arms: dict[str, int], ax: Axes) -> None:
+    names = list(arms)[:12][::-1]
+    ax.bar_label(ax.barh(range(len(names)), [arms[name] for name in names], 0.6, color=COLOURS[0]), padding=3)
+    ax.set_yticks(range(len(names)), map(literal, names))
+    ax.set_xlabel("units")
+    ax.margins(x=0.1)
+    ax.grid(False, axis="y")
+
+
+def _effects_panels(result: Effects) -> list[Panel]:
+    found = [Panel("Mean response at each level", partial(_draw_means, result))] * bool(result.means)
+    if not all(math.isnan(each.effect) for each in result.terms):
+        found.insert(0, Panel("Effects", partial(_draw_effects, result), tall=len(result.terms) > 10))
+    return found + [Panel("Residuals in order", partial(_draw_residuals, result))] * (result.dof > 0 or not found)
+
+
+def _draw_effects(result: Effects, ax: Axes) -> None:
+    from scipy.special import stdtrit
+
+    terms = list(result.terms)
+    if len(terms) > _MOST_TERMS:
+        terms = sorted(terms, key=lambda each: -abs(each.effect) if not math.isnan(each.effect) else 0)[:_MOST_TERMS]
+    reach = stdtrit(result.dof, 0.975) if result.dof else 0
+    ax.axvline(0, color=READING, linewidth=0.8)
+    for place, each in enumerate(terms):
+        if math.isnan(each.effect):
+            note = f"  {each.df} degrees of freedom, no single effect" if each.df else "  confounded"
+            ax.text(0, place, note, va="center", fontsize=8, color=READING, transform=ax.get_yaxis_transform())
+            continue
+        colour, label = (COLOURS[0], "p < 0.05") if each.pvalue < 0.05 else ("#8a929c", "")
+        ax.plot(each.effect + reach * each.stderr * np.array([-1, 1]), [place] * 2, color=colour, linewidth=2)
+        ax.plot(each.effect, place, "o", color=colour, markersize=5, label=label)
+    ax.set_yticks(range(len(terms)), [literal(each.term) for each in terms], fontsize=9)
+    ax.set(xlabel=f"effect on {literal(result.response)}" + ", 95% interval" * (result.dof > 0), ylim=(len(terms) - 0.5, -0.5))
+    legend(ax)
+
+
+def _draw_means(result: Effects, ax: Axes) -> None:
+    places: list[int] = []
+    labels: list[str] = []
+    for k, (name, means) in enumerate(result.means.items()):
+        if labels and len(labels) + len(means) > _MOST_LEVELS:
+            break
+        levels = list(means)[:_MOST_LEVELS]
+        own = [len(labels) + k + step for step in range(len(levels))]
+        ax.plot(own, [means[level] for level in levels], "o-", color=f"C{k}" if k >= len(COLOURS) else COLOURS[k], markersize=5, label=literal(name))
+        places, labels = places + own, labels + [literal(level)[:16] for level in levels]
+    ax.set_xticks(places, labels, rotation=90 if sum(map(len, labels)) > 30 else 0)
+    ax.set_ylabel(literal(result.response))
+    legend(ax)
+
+
+def _draw_residuals(result: Effects, ax: Axes) -> None:
+    rows = np.arange(1.0, len(result.residuals) + 1)
+    shown = scattered(rows, result.residuals)
+    ax.axhline(0, color=READING, linewidth=0.8)
+    ax.plot(rows[shown], result.residuals[shown], ".", color=COLOURS[0], markersize=7 if len(shown) < 300 else 2)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ax.set(xlabel="row", ylabel="residual")
