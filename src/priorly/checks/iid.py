@@ -1,7 +1,6 @@
 """Whether a series of readings is independent and identically distributed, and what its mean is worth."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,5 +142,3 @@ def _not_side_effects(failed: list[str], values: Floats, rng: np.random.Generato
             if judge_series(graded(level.ravel()), rng)[KINDS.index(kind)] >= 4 * LEVEL:
                 failed.remove(kind)
     return tuple(failed)
-
-

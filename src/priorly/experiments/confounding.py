@@ -8,7 +8,15 @@ import numpy as np
 
 from priorly.errors import InputError
 from priorly.experiments.choices import listed
-from priorly.experiments.terms import Separation, Terms, as_table, column_names, read_factor, refuse_repeats, straight_line
+from priorly.experiments.terms import (
+    Separation,
+    Terms,
+    as_table,
+    column_names,
+    read_factor,
+    refuse_repeats,
+    straight_line,
+)
 from priorly.frames.arrays import Floats, frozen
 from priorly.frames.variables import Variable, complete_rows, read_column
 from priorly.statistics.grades import places_of
@@ -42,9 +50,10 @@ class Confounding(Summarised):
         return {"aliased": self._aliased, "partial": partial, "concerns": self.concerns}
 
     def summary(self) -> Summary:
+        partial = self.partial
         rows = [(listed(group, " = "), "1") for group in self._aliased]
-        rows += [(" and ".join(pair), f"{size:.2g}") for pair, size in self.partial.items()]
-        found = f"{counted(len(self._aliased), 'set')} of aliases and {counted(len(rows) - len(self._aliased), 'partial overlap')}"
+        rows += [(" and ".join(pair), f"{size:.2g}") for pair, size in partial.items()]
+        found = f"{counted(len(self._aliased), 'set')} of aliases and {counted(len(partial), 'partial overlap')}"
         table = (("terms", "correlation"), *rows) if rows else ()
         return Summary(found if rows else "No two terms overlap", (), table, self.concerns)
 
@@ -56,7 +65,8 @@ def check_confounding(
 
     A numeric nuisance column with no repeated value is a trend, and any other is groups.
 
-    >>> check_confounding({"oil": [1, 1, 2, 2], "day": ["Mon", "Mon", "Tue", "Tue"]}, ["oil"], "day").aliased == [{"oil", "day"}]
+    >>> runs = {"oil": [1, 1, 2, 2], "day": ["Mon", "Mon", "Tue", "Tue"]}
+    >>> check_confounding(runs, ["oil"], "day").aliased == [{"oil", "day"}]
     True
     """
     source = as_table(table, "table")
@@ -68,7 +78,8 @@ def check_confounding(
     rows = complete_rows(variables)
     terms = Terms([read_factor(source, name, each, rows) for name, each in zip(names, variables, strict=False)], order)
     explained = {
-        str(name): _explained(terms, each.take(rows)) for name, each in zip(others, variables[len(names) :], strict=True)
+        str(name): _explained(terms, each.take(rows))
+        for name, each in zip(others, variables[len(names) :], strict=True)
     }
     overlaps = Overlaps(terms, explained)
     aliased = overlaps.aliased()
@@ -99,7 +110,10 @@ class Overlaps:
         for j, part in enumerate(explained.values(), self._count):
             for i, span in enumerate(terms.spans):
                 squares = np.linalg.eigvalsh(scale[span, span].T @ part[span, span] @ scale[span, span])
-                self._shared[i, j], self.correlations[i, j] = squares.sum(), np.sqrt(squares[-1] * (squares[-1] > 1e-14))
+                self._shared[i, j], self.correlations[i, j] = (
+                    squares.sum(),
+                    np.sqrt(squares[-1] * (squares[-1] > 1e-14)),
+                )
         upper = np.triu(np.minimum(self.correlations, 1), 1)
         self.correlations = upper + upper.T + np.eye(len(upper))
 
@@ -154,4 +168,4 @@ def _concerns(
         if name not in told and not all(each.estimable(span).size for each in separations)
     ]
     if lost:
-        yield f"These are each a combination of several others, so they cannot be estimated beside them: {listed(lost)}."
+        yield f"Each of these is a combination of other terms, and cannot be estimated beside them: {listed(lost)}."

@@ -103,7 +103,11 @@ class Design(Summarised):
 
 
 def design(
-    factors: Mapping[str, Sequence[Any]], runs: int | None = None, replicates: int = 1, blocks: int = 1, rng: Seed = None
+    factors: Mapping[str, Sequence[Any]],
+    runs: int | None = None,
+    replicates: int = 1,
+    blocks: int = 1,
+    rng: Seed = None,
 ) -> Design:
     """Plan every combination of the factors' levels, or the best fraction of them that fits in `runs`.
 
@@ -129,7 +133,7 @@ def design(
 def _plan(sizes: list[int], runs: int, parts: int) -> tuple[Fraction | None, Indices] | None:
     """One replicate's levels, part after part, or None if the parts would confound a main effect."""
     if runs == math.prod(sizes):
-        levels = np.indices(sizes, np.int32).reshape(len(sizes), -1).T
+        levels = np.indices(sizes, np.int64).reshape(len(sizes), -1).T
         part = split_full(levels, sizes, parts)
         return None if part is None else (None, levels[np.argsort(part, kind="stable")])
     if (split := split_fraction(best_fractions(len(sizes), runs.bit_length() - 1), parts)) is None:

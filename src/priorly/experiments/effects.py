@@ -38,7 +38,11 @@ class Effect:
     high: Any = None
 
     def fields(self) -> dict[str, Any]:
-        levels = {name: spelt(level) for name, level in (("low", self.low), ("high", self.high)) if hasattr(level, "isoformat")}
+        levels = {
+            name: spelt(level)
+            for name, level in (("low", self.low), ("high", self.high))
+            if hasattr(level, "isoformat")
+        }
         return vars(self) | levels
 
 
@@ -78,7 +82,9 @@ class Effects(Summarised):
         facts = [("noise sd", f"{self.noise_sd:.3g}, with {counted(self.dof, 'degree')} of freedom")] * (self.dof > 0)
         facts += [("left out", counted(lost, "incomplete row"))] * (lost > 0)
         table = ("term", "effect ± stderr", "p-value", "levels"), *map(self._row, self.terms)
-        return Summary(title + f" in {self.blocks:,} blocks" * (self.blocks > 1), tuple(facts), table, self.concerns, _SHOWN)
+        return Summary(
+            title + f" in {self.blocks:,} blocks" * (self.blocks > 1), tuple(facts), table, self.concerns, _SHOWN
+        )
 
     def _row(self, each: Effect) -> tuple[str, ...]:
         levels = [f"{level} {mean:.4g}" for level, mean in self.means.get(each.term, {}).items()]
@@ -171,7 +177,9 @@ class _Analysis:
 
     def judge_terms(self, blocks: str) -> Iterator[str]:
         terms = self._terms
-        if constant := [part[0].name for part in terms.parts[: len(self.found)] if len(part) == len(part[0].levels) == 1]:
+        if constant := [
+            part[0].name for part in terms.parts[: len(self.found)] if len(part) == len(part[0].levels) == 1
+        ]:
             yield f"These factors are constant, so their effects cannot be seen: {listed(constant)}."
         if lost := [each.term for each in self.found if not each.df and each.term not in constant]:
             aliased = Overlaps(terms, {blocks: self.regression.between} if blocks else {}).aliased()
@@ -183,7 +191,7 @@ class _Analysis:
         if partly := [each.term for each, width in zip(self.found, widths, strict=False) if 0 < each.df < width]:
             yield f"These terms are partly confounded, so only the rest of each is tested: {listed(partly)}."
         if lines := [part[0].name for part in terms.parts if len(part) == 1 and part[0].line is not None]:
-            yield f"These seldom repeat a value, so each was fitted as a straight line from end to end: {listed(lines)}."
+            yield f"These seldom repeat a value, so each was fitted as a straight line, end to end: {listed(lines)}."
 
     def judge_residuals(self, rows: Indices, rng: np.random.Generator) -> Iterator[str]:
         if self._constant:

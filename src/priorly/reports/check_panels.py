@@ -41,7 +41,9 @@ def draw_map(names: list[str], sizes: Floats, label: str, ax: Axes) -> None:
 def _series_panels(check: IidCheck) -> list[Panel]:
     drawn = {"Run sequence": _draw_run, "Lag plot": _draw_lag, "Histogram": _draw_histogram}
     drawn["Normal quantile plot"] = _draw_quantiles
-    return [Panel(title + f" of {check.name}" * bool(check.name), partial(draw, check)) for title, draw in drawn.items()]
+    return [
+        Panel(title + f" of {check.name}" * bool(check.name), partial(draw, check)) for title, draw in drawn.items()
+    ]
 
 
 def _table_panels(description: Any) -> list[Panel]:
@@ -104,7 +106,9 @@ def _draw_histogram(check: IidCheck, ax: Axes) -> None:
     step = np.diff(distinct).min(initial=np.ptp(distinct) or abs(distinct[0]) / 100 or 1)
     width = step * max(1, np.round(np.ptp(distinct) / bars / step))  # each bar takes as many steps of a coarse scale
     counts = np.bincount(((kept - distinct[0] + step / 2) / width).astype(int))
-    ax.stairs(counts, distinct[0] - step / 2 + width * np.arange(len(counts) + 1), fill=True, color=COLOURS[0], alpha=0.75)
+    ax.stairs(
+        counts, distinct[0] - step / 2 + width * np.arange(len(counts) + 1), fill=True, color=COLOURS[0], alpha=0.75
+    )
     beyond = len(values) - len(kept)
     ax.set(xlabel=_label(check) + f" ({beyond:,} off scale)" * (beyond > 0), ylabel="readings")
     ax.yaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))

@@ -90,7 +90,10 @@ def _draw_effects(result: Effects, ax: Axes) -> None:
         ax.plot(each.effect + reach * each.stderr * np.array([-1, 1]), [place] * 2, color=colour, linewidth=2)
         ax.plot(each.effect, place, "o", color=colour, markersize=5, label=label)
     ax.set_yticks(range(len(terms)), [literal(each.term) for each in terms], fontsize=9)
-    ax.set(xlabel=f"effect on {literal(result.response)}" + ", 95% interval" * (result.dof > 0), ylim=(len(terms) - 0.5, -0.5))
+    ax.set(
+        xlabel=f"effect on {literal(result.response)}" + ", 95% interval" * (result.dof > 0),
+        ylim=(len(terms) - 0.5, -0.5),
+    )
     legend(ax)
 
 
@@ -102,7 +105,14 @@ def _draw_means(result: Effects, ax: Axes) -> None:
             break
         levels = list(means)[:_MOST_LEVELS]
         own = [len(labels) + k + step for step in range(len(levels))]
-        ax.plot(own, [means[level] for level in levels], "o-", color=f"C{k}" if k >= len(COLOURS) else COLOURS[k], markersize=5, label=literal(name))
+        ax.plot(
+            own,
+            [means[level] for level in levels],
+            "o-",
+            color=f"C{k}" if k >= len(COLOURS) else COLOURS[k],
+            markersize=5,
+            label=literal(name),
+        )
         places, labels = places + own, labels + [literal(level)[:16] for level in levels]
     ax.set_xticks(places, labels, rotation=90 if sum(map(len, labels)) > 30 else 0)
     ax.set_ylabel(literal(result.response))

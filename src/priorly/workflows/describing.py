@@ -32,7 +32,7 @@ class Column:
     facts: dict[str, Any]  # kind, n and missing, and what else its kind has
     variable: Variable
     check: IidCheck | None = None
-    cells: NDArray[np.uint8] | None = field(default=None)  # none if it can show no link
+    cells: NDArray[np.uint8] | None = None  # none if it can show no link
 
     def fields(self) -> dict[str, Any]:
         return {**self.facts, **(self.check.fields() if self.check else {})}
@@ -87,7 +87,7 @@ def describe(frame: pl.DataFrame) -> Description:
     linkable = [column for column in columns if column.cells is not None]
     pairs = list(combinations(linkable[:MOST_LINKED], 2))
     tasks.start("Looking for links", len(pairs))
-    links = sorted(each_of(lambda pair: _link(*pair, len(pairs)), pairs), key=lambda link: -link.strength)
+    links = sorted(each_of(lambda pair: _link(pair[0], pair[1], len(pairs)), pairs), key=lambda link: -link.strength)
     concerns = tuple(_concerns(columns, len(frame), len(linkable)))
     return Description(len(frame), {column.name: column for column in columns}, tuple(links), concerns)
 
@@ -96,12 +96,17 @@ def _column(series: pl.Series) -> Column:
     tasks.advance(1)
     if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):
         series = series.is_not_null().cast(pl.String).replace({"true": "(not text)", "false": None})
-    name, variable = series.name, read_variable(series.cast(pl.String) if series.dtype == pl.Boolean else series, f"column {series.name!r}")
+    name, variable = (
+        series.name,
+        read_variable(series.cast(pl.String) if series.dtype == pl.Boolean else series, f"column {series.name!r}"),
+    )
     counts = {"n": int((~variable.blank).sum()), "missing": int(variable.blank.sum())}
     if not counts["n"]:
         return Column(name, {"kind": "blank", **counts}, variable)
     if series.dtype.is_temporal():
-        return Column(name, {"kind": "times", **counts, "first": str(series.min()), "last": str(series.max())}, variable)
+        return Column(
+            name, {"kind": "times", **counts, "first": str(series.min()), "last": str(series.max())}, variable
+        )
     return _numbers(name, variable, counts) if variable.labels is None else _labels(name, variable, counts)
 
 
@@ -123,21 +128,26 @@ def _shape(values: NDArray[np.float64], check: IidCheck) -> dict[str, float]:
         return {"skewness": math.nan, "excess_kurtosis": math.nan}
     scores = (values - check.mean) / (check.sd * math.sqrt(1 - 1 / check.n))
     squares = scores * scores
-    return {"skewness": squares @ scores / check.n, "excess_kurtosis": squares @ squares / check.n - 3}
+    return {"skewness": float(squares @ scores) / check.n, "excess_kurtosis": float(squares @ squares) / check.n - 3}
 
 
 def _labels(name: str, variable: Variable, counts: dict[str, int]) -> Column:
     sizes = np.bincount(variable.values[~variable.blank])
     order = np.argsort(-sizes, kind="stable")
-    facts = {"kind": "labels", **counts, "distinct": np.count_nonzero(sizes), "commonest": (variable.labels or [])[order[0]]}
+    facts = {
+        "kind": "labels",
+        **counts,
+        "distinct": np.count_nonzero(sizes),
+        "commonest": (variable.labels or [])[order[0]],
+    }
     if facts["distinct"] == 1 or (sizes == 1).sum() > counts["n"] / 2:
         return Column(name, facts, variable)
-    # Rarer labels share cells, evenly, so that every cell is well filled.
-    common = min(np.count_nonzero(sizes >= min(25, sizes.max() / 10)), _BLANK // 2 if len(sizes) > _BLANK else _BLANK - 1)
     places = np.argsort(order)
-    shared = _BLANK - common if sizes[order[common:]].sum() > 25 * _BLANK else 1
-    cell = np.where(places < common, places, common + places % shared).astype(np.uint8)
-    return Column(name, facts, variable, cells=np.where(variable.blank, np.uint8(_BLANK), cell[variable.values * ~variable.blank]))
+    if len(sizes) > _BLANK:  # only the commonest keep a cell of their own
+        own = int((sizes >= counts["n"] / (_BLANK - 8)).sum())
+        places = np.where(places < own, places, own + places % (_BLANK - own))
+    cells = np.where(variable.blank, _BLANK, places[variable.values]).astype(np.uint8)
+    return Column(name, facts, variable, cells=cells)
 
 
 def _link(first: Column, second: Column, pairs: int) -> Link:
@@ -154,12 +164,26 @@ def _row(column: Column) -> tuple[str, ...]:
     count = f"{facts['n']:,}"
     if facts["kind"] == "labels":
         commonest = facts["commonest"] if len(facts["commonest"]) <= 16 else facts["commonest"][:15] + "…"
-        return column.name, count, f"{counted(facts['distinct'], 'label')}: {commonest!r}" + ", ..." * (facts["distinct"] > 1), "", "", ""
+        return (
+            column.name,
+            count,
+            f"{counted(facts['distinct'], 'label')}: {commonest!r}" + ", ..." * (facts["distinct"] > 1),
+            "",
+            "",
+            "",
+        )
     if check is None:
         return column.name, count, f"{facts['first']} to {facts['last']}" if facts["n"] else "blank", "", "", ""
     digits = 4 + (max(0, int(math.log10(abs(check.mean) / check.sd + 1)) - 1) if check.sd > 0 else 2)
     span = f"{facts['min']:.{digits}g} to {facts['max']:.{digits}g}"
-    return column.name, count, span, plus_minus(check.mean, check.stderr), f"{check.sd:.3g}" * (check.n > 1), _verdict(check)
+    return (
+        column.name,
+        count,
+        span,
+        plus_minus(check.mean, check.stderr),
+        f"{check.sd:.3g}" * (check.n > 1),
+        _verdict(check),
+    )
 
 
 def _verdict(check: IidCheck) -> str:
