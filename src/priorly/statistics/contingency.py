@@ -42,15 +42,14 @@ class _Margin:
     def freedom(self, scale: int) -> int:
         return self.used(scale) - (self.scores is None)
 
-    def lumpiness(self, scale: int) -> float:
-        """One more than the size of the components' excess kurtosis, for each of them."""
-        freedom = self.freedom(scale)
-        lengths = 1 / self.shares - 1 if self.scores is None else self._lengths[:, freedom - 1]
-        return abs(float(self.shares @ lengths**2) / freedom - freedom - 2) + 1
-
     @cached_property
-    def _lengths(self) -> Floats:
-        return np.cumsum(np.square(self.scores), axis=1)  # type: ignore[arg-type]
+    def lumpiness(self) -> Floats:
+        """One more than the size of the excess kurtosis for each component: of the first 1, 2, ..., or of a label's."""
+        if self.scores is None:
+            lengths, freedom = 1 / self.shares[:, None] - 1, np.array([len(self.shares) - 1])
+        else:
+            lengths, freedom = (self.scores**2).cumsum(axis=1), np.arange(1, self.scores.shape[1] + 1)
+        return np.abs(self.shares @ lengths**2 / freedom - freedom - 2) + 1
 
     @cached_property
     def _gaps(self) -> Floats:
@@ -59,16 +58,16 @@ class _Margin:
 
     def distances(self, excess: Floats) -> Floats:
         """The last axis in coordinates whose squared distances are those between ranks, or between labels."""
-        return excess if self.scores is None else np.cumsum(excess, axis=-1) * np.sqrt(self._gaps)
+        return excess if self.scores is None else excess.cumsum(axis=-1) * np.sqrt(self._gaps)
 
     def spread(self, shares: Floats) -> tuple[Floats, Floats]:
         """The trace and the squared norm of the covariance of those coordinates, for each row of `shares`."""
         if self.scores is None:
             same = (shares**2).sum(axis=1)
             return 1 - same, same - 2 * (shares**3).sum(axis=1) + same**2
-        below = np.cumsum(shares, axis=1)
+        below = shares.cumsum(axis=1)
         lower, upper = self._gaps * below**2, self._gaps * (1 - below) ** 2
-        return (below * (1 - below)) @ self._gaps, (upper * (2 * np.cumsum(lower, axis=1) - lower)).sum(axis=1)
+        return (below * (1 - below)) @ self._gaps, (upper * (2 * lower.cumsum(axis=1) - lower)).sum(axis=1)
 
 
 def judge_table(counts: Counts, numeric: tuple[bool, bool], rng: np.random.Generator) -> Finding:
@@ -100,10 +99,13 @@ class _Test:
         self.count, self.expected = int(totals[0].sum()), chance.expected()
         self.sizes = self.expected.sum(axis=(1, 2))
         self.scales = _scales(self.count, [len(each) for each in totals], numeric)
-        self.first, self.second = (
-            _Margin(each / self.count, contrasts(each / self.count, self.scales[-1]) if graded else None)
-            for each, graded in zip(totals, numeric, strict=True)
-        )
+        self.first = self.second = self._margin(totals[0], numeric[0])
+        if numeric[0] != numeric[1] or not np.array_equal(*totals):
+            self.second = self._margin(totals[1], numeric[1])
+
+    def _margin(self, totals: Counts, numeric: bool) -> _Margin:
+        shares = totals / self.count
+        return _Margin(shares, contrasts(shares, self.scales[-1]) if numeric else None)
 
     def statistics(self, tables: Counts) -> Floats:
         """For tables (draws, regions, rows, columns), the sums of squares at each scale: pooled, and by region."""
@@ -120,7 +122,7 @@ class _Test:
 
     def is_smooth(self) -> bool:
         """Whether the counts are large enough for the statistics to be chi-squared."""
-        lumps = max(self.first.lumpiness(scale) * self.second.lumpiness(scale) for scale in self.scales)
+        lumps = max(self.first.lumpiness[:scale][-1] * self.second.lumpiness[:scale][-1] for scale in self.scales)
         freedom = self.first.freedom(self.scales[-1]) * self.second.freedom(self.scales[-1])
         steps = freedom <= 4 and self.expected.min() < 100  # so few cells that the statistic goes by visible steps
         return lumps / (2 * self.count) <= _LUMPY and self.count**2 >= 200 * freedom and not steps
