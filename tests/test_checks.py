@@ -49,7 +49,7 @@ def test_small_tables_get_the_exact_p_value(counts):
 
 @pytest.mark.parametrize("size", [1, 100], ids=["shuffled", "cell by cell"])
 def test_random_tables_have_the_hypergeometric_law(rng, size):
-    rows, columns = size * np.array([[3, 4, 5], [2, 0, 7]]), size * np.array([[6, 1, 5], [3, 3, 3]])
+    rows, columns = size * np.array([[3, 4, 5], [2, 1, 6]]), size * np.array([[6, 1, 5], [3, 3, 3]])
     drawn = RandomTables(rows, columns, np.arange(2)).draw(4000, rng)
     assert (drawn.sum(axis=3) == rows).all() and (drawn.sum(axis=2) == columns).all()
     law = stats.hypergeom(rows.sum(axis=1)[:, None, None], rows[:, :, None], columns[:, None])

@@ -22,6 +22,7 @@ _MEANINGS = {
     "dependence": "a reading tells of later ones",
 }
 _FEWEST_EFFECTIVE = 10
+_STRETCH = 8  # the fewest readings that are brought to one level
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -132,13 +133,20 @@ def _not_side_effects(failed: list[str], values: Floats, rng: np.random.Generato
 
     So these count only if they fail again when short stretches are each brought to one level, and then to one spread.
     """
-    size = min(max(len(values) // 30, 8), 200)
-    stretches = values[: len(values) // size * size].reshape(-1, size)
     for kind, causes in ("shape", {"location", "spread"}), ("spread", {"location"}):
-        if kind in failed and causes.intersection(failed) and len(stretches) > 1:
-            level = stretches - stretches.mean(axis=1, keepdims=True)
+        if kind in failed and causes.intersection(failed) and len(values) >= 2 * _STRETCH:
+            level = _level_stretches(values)
             if kind == "shape":
                 level /= np.abs(level).mean(axis=1, keepdims=True) + 1e-300
             if judge_series(graded(level.ravel()), rng)[KINDS.index(kind)] >= 4 * LEVEL:
                 failed.remove(kind)
     return tuple(failed)
+
+
+def _level_stretches(values: Floats) -> Floats:
+    """Short stretches less their means, without the tenth that look most as if the level stepped within them."""
+    size = min(max(len(values) // 30, _STRETCH), 200)
+    stretches = values[: len(values) // size * size].reshape(-1, size)
+    level = stretches - stretches.mean(axis=1, keepdims=True)
+    roughness = np.abs(np.diff(level)).sum(axis=1) / (np.abs(level).sum(axis=1) + 1e-300)
+    return np.delete(level, np.argsort(roughness)[: len(level) // 10], axis=0)

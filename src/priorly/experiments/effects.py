@@ -22,6 +22,7 @@ from priorly.statistics.grades import places_of
 from priorly.summary import Summarised, Summary, counted, plus_minus
 
 _FALSE_ALARMS = 0.01  # for a straight drift; each other fault of the residuals has half or less
+_ROUNDING = 4e-16  # of the response's range
 _SHOWN = 66
 
 
@@ -148,7 +149,7 @@ class _Analysis:
         self.unit = float(np.ptp(values)) or 1.0
         self.solution: Solution = regression.solve((values - values[0]) / self.unit)
         self._squares = float(self.solution.residuals @ self.solution.residuals)
-        self._exact = math.sqrt(self._squares / len(values)) <= 4e-16 * (1 + np.abs(values).max() / self.unit)
+        self._exact = math.sqrt(self._squares / len(values)) <= _ROUNDING * (1 + np.abs(values).max() / self.unit)
         self.noise = math.sqrt(self._squares * (not self._exact) / regression.dof) if regression.dof else math.nan
         self.found = tuple(map(self._effect, range(len(self._terms.names) - hidden)))
 
@@ -157,7 +158,8 @@ class _Analysis:
         explained, freedom = self.regression.explained(span, self.solution.coefficients)
         effect = stderr = pvalue = math.nan
         if freedom == span.stop - span.start == 1:
-            effect = 2 * self.unit * float(self.solution.coefficients[span.start].round(15) + 0.0)
+            half = float(self.solution.coefficients[span.start])
+            effect = 2 * self.unit * half if abs(half) > _ROUNDING else 0.0
             stderr = 2 * self.unit * self.noise * math.sqrt(self.regression.separation.inverse[span.start, span.start])
         if freedom and self.noise > 0:
             pvalue = f_test(explained, freedom, self._squares, self.regression.dof)

@@ -11,7 +11,7 @@ import numpy as np
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats, Indices, whole_number
 from priorly.frames.tables import Table, is_table, plain_name
-from priorly.frames.variables import Variable
+from priorly.frames.variables import Variable, as_series
 from priorly.statistics.grades import crossed
 
 MOST_COLUMNS, MOST_CELLS = 2500, 100_000_000
@@ -69,7 +69,7 @@ def read_factor(table: Table, name: Any, variable: Variable, rows: Indices, line
         line, first = straight_line(variable.values[rows[first]]), first[[0, -1]]
     elif len(first) > MOST_COLUMNS:
         raise InputError(f"column {name!r} has {len(first):,} levels, and the most is {MOST_COLUMNS:,}")
-    levels = _cells(table.values(name), rows[first].tolist())
+    levels = _cells(as_series(table.values(name)), rows[first].tolist())
     words = [plain_name(level) for level in levels]
     for scale in () if variable.declared else _SCALES:
         if sorted(words) == sorted(scale):

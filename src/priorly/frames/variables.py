@@ -40,7 +40,7 @@ class Variable:
 
 def read_variable(column: Any, name: str) -> Variable:
     """Any library's series, an array or a list. Text and categories are labels, whatever they spell."""
-    column = wrapped(column)
+    column = as_series(column)
     if isinstance(column, (str, Mapping, set)) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
         raise InputError(f"{name} must be one column: a sequence with a value for each row")
     if isinstance(column, nw.Series):
@@ -51,6 +51,14 @@ def read_variable(column: Any, name: str) -> Variable:
     if array is None or array.dtype.kind == "O":
         column = [None if _is_blank(cell) else cell for cell in column]
     return _read_polars(as_polars(column), name)
+
+
+def as_series(column: Any) -> Any:
+    """Any library's series, index or array as a Narwhals series, but for NumPy's. Anything else stays as it is."""
+    pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pandas and isinstance(column, (pandas.Index, pandas.api.extensions.ExtensionArray)) and column.ndim == 1:
+        column = pandas.Series(column)
+    return wrapped(arrow.chunked_array([column]) if arrow and isinstance(column, arrow.Array) else column)
 
 
 def read_column(table: Table, name: Any) -> Variable:
@@ -96,7 +104,7 @@ def _read_series(column: "nw.Series[Any]", name: str) -> Variable:
     if kind == nw.Object:
         return read_variable(column.to_list(), name)
     if kind in (nw.Categorical, nw.Enum):
-        found = _labels(as_polars(column.to_list() if column.implementation.is_pandas_like() else column), name)
+        found = _labels(as_polars(column), name)
         return _in_declared_order(found, column) if nw.is_ordered_categorical(column) else found
     return _read_polars(as_polars(column), name)
 
@@ -116,8 +124,6 @@ def _read_polars(column: "pl.Series", name: str) -> Variable:
 def _labels(column: "pl.Series", name: str) -> Variable:
     import polars as pl
 
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
     text = column.cast(pl.String)
     labels = text.unique().drop_nulls().sort()
     labels = labels.filter(labels.str.strip_chars() != "")
@@ -128,7 +134,9 @@ def _labels(column: "pl.Series", name: str) -> Variable:
 
 
 def _in_declared_order(found: Variable, column: "nw.Series[Any]") -> Variable:
-    order = as_polars(column.cat.get_categories().to_list()).cast(str).to_list()
+    kind = column.dtype
+    declared = kind.categories if isinstance(kind, nw.Enum) else column.to_arrow().dictionary.to_pylist()
+    order = as_polars(declared).cast(str).to_list()
     places = {label: place for place, label in enumerate(order)}
     moved = np.array([places[label] for label in found.labels or ()] or [0])
     return replace(found, values=moved[found.values], labels=order, declared=True)

@@ -137,7 +137,7 @@ def _labels(name: str, variable: Variable, counts: dict[str, int]) -> Column:
     facts = {
         "kind": "labels",
         **counts,
-        "distinct": np.count_nonzero(sizes),
+        "distinct": int((sizes > 0).sum()),
         "commonest": (variable.labels or [])[order[0]],
     }
     if facts["distinct"] == 1 or (sizes == 1).sum() > counts["n"] / 2:
