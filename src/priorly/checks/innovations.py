@@ -23,21 +23,22 @@ def judge_column(
 ) -> Iterator[str]:
     """Concerns about one of `columns` measured columns. Rows are in order of time, and NaN where none was taken."""
     if (blank := np.isnan(innovations)).any():
-        innovations, readings = innovations[~blank], readings[~blank]
-        series = None if series is None else series[~blank]
+        first = int(blank.argmin())
+        kept = ~blank if blank[first:].any() else slice(first, None)  # a diffuse start's blanks need no copy
+        innovations, readings, series = innovations[kept], readings[kept], None if series is None else series[kept]
     if (count := len(innovations)) == 0:
         return
     chance = FALSE_ALARMS / columns
     if jumps_by_turns(innovations, readings):
         yield f"{name} jumps by about 2π, as an angle does when it wraps. Unwrap it first, with numpy.unwrap."
-    sizes = np.abs(innovations)
-    usual = max(1.0, float(np.median(sizes[:: count // 5000 + 1])) / normal_size(0.5))
-    wild = sizes > usual * max(5.0, normal_size(chance / count))
+    usual = max(1.0, float(np.median(np.abs(innovations[:: count // 5000 + 1]))) / normal_size(0.5))
+    edge = usual * max(5.0, normal_size(chance / count))
+    wild = (innovations > edge) | (innovations < -edge)
     if gate is None and 0 < wild.sum() <= max(1, count / 20):
         yield (
             f"{wild.sum():,} of {count:,} readings of {name} lie far from their prediction, by up to "
-            f"{sizes.max():.3g} sd, and pull the estimate with them. If they are glitches, set a gate, "
-            "such as 0.999. If they are real jumps, raise the process noise."
+            f"{np.abs(innovations[wild]).max():.3g} sd, and pull the estimate with them. If they are glitches, set a "
+            "gate, such as 0.999. If they are real jumps, raise the process noise."
         )
         innovations, series = innovations[~wild], None if series is None else series[~wild]
     if len(innovations):
