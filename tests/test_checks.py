@@ -217,7 +217,13 @@ def test_a_step_is_not_blamed_on_spread_or_shape_unless_they_change_too(rng):
     noise, late = rng.normal(size=2000), np.arange(2000) > 1530
     assert set(pr.check_iid(noise + 5 * late).violations) == {"location", "dependence"}
     assert {"location", "spread"} <= set(pr.check_iid(noise * (1 + late) + 5 * late).violations)
-    assert "shape" not in pr.check_iid(noise * (1 + 9 * late)).violations
+    assert pr.check_iid(noise * np.linspace(1, 4, 2000)).violations == ("spread",)
+
+
+def test_memory_alone_is_seldom_taken_for_a_change(rng):
+    series = signal.lfilter([1], [1, -0.7], rng.normal(size=(30, 1000)))
+    assert sum(pr.check_iid(each).violations == ("dependence",) for each in series) >= 20
+    assert all("location" in pr.check_iid(each + 3 * (np.arange(1000) > 600)).violations for each in series)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.checks.causes import root_causes
 from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats, Seed, frozen, generator, refuse_infinite
@@ -22,7 +23,6 @@ _MEANINGS = {
     "dependence": "a reading tells of later ones",
 }
 _FEWEST_EFFECTIVE = 10
-_STRETCH = 8  # the fewest readings that are brought to one level
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -88,9 +88,7 @@ def judge_readings(
 ) -> IidCheck:
     """`check_iid` of a series whose `present` values have been checked and graded."""
     count, pvalues = len(present), judge_series(cells, rng)
-    violations = _not_side_effects(
-        [kind for kind, each in zip(KINDS, pvalues, strict=True) if each < LEVEL], present, rng
-    )
+    violations = root_causes([kind for kind, each in zip(KINDS, pvalues, strict=True) if each < LEVEL], present, rng)
     mean, scale, centred = _centred(present)
     power = float(centred @ centred)
     sd = scale * math.sqrt(power / (count - 1)) if count > 1 else math.nan
@@ -126,27 +124,3 @@ def _centred(values: Floats) -> tuple[float, float, Floats]:
     centred -= (rounding := float(centred.mean()))
     centred /= high - low
     return mean + rounding, high - low, centred
-
-
-def _not_side_effects(failed: list[str], values: Floats, rng: np.random.Generator) -> tuple[str, ...]:
-    """A change of level moves the ranks' spread and shape too, and a change of spread their shape.
-
-    So these count only if they fail again when short stretches are each brought to one level, and then to one spread.
-    """
-    for kind, causes in ("shape", {"location", "spread"}), ("spread", {"location"}):
-        if kind in failed and causes.intersection(failed) and len(values) >= 2 * _STRETCH:
-            level = _level_stretches(values)
-            if kind == "shape":
-                level /= np.abs(level).mean(axis=1, keepdims=True) + 1e-300
-            if judge_series(graded(level.ravel()), rng)[KINDS.index(kind)] >= 4 * LEVEL:
-                failed.remove(kind)
-    return tuple(failed)
-
-
-def _level_stretches(values: Floats) -> Floats:
-    """Short stretches less their means, without the tenth that look most as if the level stepped within them."""
-    size = min(max(len(values) // 30, _STRETCH), 200)
-    stretches = values[: len(values) // size * size].reshape(-1, size)
-    level = stretches - stretches.mean(axis=1, keepdims=True)
-    roughness = np.abs(np.diff(level)).sum(axis=1) / (np.abs(level).sum(axis=1) + 1e-300)
-    return np.delete(level, np.argsort(roughness)[: len(level) // 10], axis=0)

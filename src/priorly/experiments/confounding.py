@@ -168,4 +168,4 @@ def _concerns(
         if name not in told and not all(each.estimable(span).size for each in separations)
     ]
     if lost:
-        yield f"Each of these is a combination of other terms, and cannot be estimated beside them: {listed(lost)}."
+        yield f"Each of these is a combination of the other columns, so it has no estimate beside them: {listed(lost)}."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -69,7 +69,7 @@ class Description(Summarised):
     def summary(self) -> Summary:
         found = [link for link in self.links if link.dependent]
         facts = [
-            ("linked", f"{' and '.join(link.columns)}: strength {link.strength:.2f}, p {spelt_pvalue(link.pvalue)}")
+            ("linked", f"{' and '.join(link.columns)}: strength {link.strength:.2f}, {_p(link.pvalue)}")
             for link in found[:_SHOWN_LINKS]
         ]
         facts += [("linked", f"{len(found) - _SHOWN_LINKS:,} more pairs")] * (len(found) > _SHOWN_LINKS)
@@ -192,7 +192,11 @@ def _verdict(check: IidCheck) -> str:
     if check.is_sorted:
         return "sorted"
     answer = f"no: {', '.join(check.violations)}" if check.violations else "plausibly"
-    return f"{answer} (p {spelt_pvalue(check.pvalue)})"
+    return f"{answer} ({_p(check.pvalue)})"
+
+
+def _p(pvalue: float) -> str:
+    return f"p = {spelt_pvalue(pvalue)}".replace("= <", "<")
 
 
 def _concerns(columns: list[Column], rows: int, linkable: int) -> Iterator[str]:
