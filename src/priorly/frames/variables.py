@@ -101,6 +101,9 @@ def _read_series(column: "nw.Series[Any]", name: str) -> Variable:
     if kind.is_integer() or kind == nw.Boolean:  # kept whole, since floats would tie the largest
         filled = column.fill_null(False if kind == nw.Boolean else 0).to_numpy()
         return Variable(name, filled.astype(bool) if kind == nw.Boolean else filled, column.is_null().to_numpy())
+    if kind in (nw.Datetime, nw.Duration) and column.implementation.is_pandas_like():
+        ticks = column.dt.timestamp("us") if kind == nw.Datetime else column.dt.total_microseconds()
+        return replace(_read_series(ticks, name), blank=column.is_null().to_numpy())
     if kind == nw.Object:
         return read_variable(column.to_list(), name)
     if kind in (nw.Categorical, nw.Enum):
