@@ -7,7 +7,7 @@ once those say the same, or failing that when too few are left.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,11 +15,11 @@ import numpy as np
 
 from priorly import tasks
 from priorly.errors import InputError
-from priorly.filters.cloud import COLLAPSED, Cloud, Weighed
+from priorly.filters.cloud import COLLAPSED, Cloud, Spread, Weighed
 from priorly.filters.forms import nearest_turn
+from priorly.filters.shared import SharedRows
 from priorly.formulas.routines import Routine
 from priorly.frames.arrays import Floats, Indices
-from priorly.frames.logs import Log
 from priorly.kernels.links import INTERVAL
 
 _HELD_NUMBERS = 1 << 23  # of clouds at a time; a longer series is filtered again, a stretch at a time
@@ -45,27 +45,25 @@ class Smoother:
             self._stretch = []
         self._stretch.append((self._cloud.kept(), self._cloud.parents))
 
-    def _backwards(self, log: Log, origins: Floats, steps: Callable[[int, int], Iterator[int]]) -> Iterator[Any]:
+    def _backwards(self, log_rows: SharedRows, spread: Spread) -> Iterator[Any]:
         """For each row from the last: its number, shared inputs and cloud, the parents, and the cloud before."""
         cloud = self._cloud
         for first in range(self._start, self._stop, self._length)[::-1]:
             mark, stop = self._marks.pop(), min(first + self._length, self._stop)
             if not self._stretch:
-                cloud.now = mark._replace(array=mark.array.copy())
-                self._stretch = [(cloud.kept(), cloud.parents) for _ in steps(first, stop)]
-            shared = cloud.wiring.shared(log, first, stop, origins)
+                cloud.resume(mark)
+                self._stretch = [(cloud.kept(), cloud.parents) for _ in cloud.steps(log_rows, first, stop, spread)]
+            shared = log_rows.between(first, stop)
             for position in range(stop - 1, first - 1, -1):
                 now, parents = self._stretch.pop()
                 earlier = self._stretch[-1][0] if self._stretch else mark
-                yield log.numbers(position), shared[position - first], now, parents, earlier
+                yield log_rows.log.numbers(position), shared[position - first], now, parents, earlier
 
-    def run(
-        self, log: Log, origins: Floats, rows: Mapping[str, Any], steps: Callable[[int, int], Iterator[int]]
-    ) -> None:
-        """Write the smoothed beliefs in `rows`. `steps` takes the cloud through the rows at some positions."""
+    def run(self, log_rows: SharedRows, rows: Mapping[str, Any], spread: Spread) -> None:
+        """Write the smoothed beliefs in `rows`."""
         count = self._cloud.count
         paths = [self._cloud.chosen(count)]  # the places of those in use, and of any that wait to relieve them
-        for row, shared, now, parents, earlier in self._backwards(log, origins, steps):
+        for row, shared, now, parents, earlier in self._backwards(log_rows, spread):
             paths, agreed = self._relieved(paths, now)
             self._write(self._values(now, paths[0]), rows, row)
             rows["shortened"][row] = not agreed

@@ -1,7 +1,7 @@
 """A cloud of weighted particles, and one row of the filter that moves it. Runs and trackers both take this step."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from priorly import tasks
 from priorly.beliefs.belief import Belief
 from priorly.errors import ImpossibleEvidence, InputError
 from priorly.filters.forms import nearest_turn, size_of
+from priorly.filters.shared import SharedRows
 from priorly.filters.wiring import Wiring
 from priorly.formulas.program import Program
 from priorly.formulas.routines import Linked, table_of
@@ -122,6 +123,13 @@ class Cloud:
                 )
         self.now, self._spare, self.parents = now, old.array, parents
 
+    def steps(self, rows: SharedRows, start: int, stop: int, spread: Spread, innovations: Any = None) -> Iterator[int]:
+        """Take the rows at some positions, and give the number of each once it is taken."""
+        for block in rows.blocks(start, stop):
+            for shared, row in zip(block.shared, block.numbers[1:].tolist(), strict=True):
+                self.take(shared, row, spread, None if innovations is None else innovations[row])
+                yield row
+
     def _sweep(
         self,
         present: tuple[bool, ...],
@@ -187,3 +195,6 @@ class Cloud:
     def kept(self) -> Weighed:
         """The present cloud, safe from later rows."""
         return self.now._replace(array=self.now.array.copy())
+
+    def resume(self, kept: Weighed) -> None:
+        self.now = kept._replace(array=kept.array.copy())

@@ -69,6 +69,12 @@ class Feed:
     def commit(self) -> None:
         self._held, self.now = self._pending
 
+    def mark(self) -> tuple[dict[str, float], float]:
+        return self._held, self.now
+
+    def rewind(self, mark: tuple[dict[str, float], float]) -> None:
+        self._held, self.now = mark
+
     def _holding(self, held: dict[str, float], given: dict[str, float]) -> dict[str, float]:
         return held | {name: value for name, value in given.items() if name in self._moves_by}
 

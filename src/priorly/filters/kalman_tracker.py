@@ -16,13 +16,13 @@ from priorly.frames.times import Instant
 from priorly.kernels import live
 from priorly.kernels.algebra import UNSEEN
 from priorly.kernels.catalogue import kernel
-from priorly.kernels.records import Buffer
+from priorly.kernels.records import Buffer, allocate
 from priorly.kernels.workspace import Status
 
 if TYPE_CHECKING:
     from priorly.filters.structure import Structure
 
-_TAKEN, _REJECTED = Status.TAKEN.value, Status.REJECTED.value
+_REJECTED = Status.REJECTED.value
 FLOAT = np.dtype(np.float64)
 
 
@@ -30,7 +30,6 @@ class FactoredTracker(Tracker):
     """A tracker whose belief lies, factored, in a workspace."""
 
     _banked = 0.0  # the log evidence from before the belief was last assigned
-    _status = _TAKEN
 
     def _attach(self, buffer: Buffer) -> None:
         work, states = buffer[0], int(buffer["states"][0])
@@ -53,10 +52,6 @@ class FactoredTracker(Tracker):
         return self._cov.copy()
 
     @property
-    def rejected(self) -> bool:
-        return self._status == _REJECTED
-
-    @property
     def log_evidence(self) -> float:
         return float(self._banked + self._restart(self._buffer, NONE))
 
@@ -66,26 +61,39 @@ class FactoredTracker(Tracker):
     def _assign(self, belief: Any) -> None:
         self._banked += self._restart(self._buffer, packed(belief, len(self._mean), "belief"))
 
+    def _mark(self) -> Any:
+        return self._buffer.tobytes(), self._banked
+
+    def _rewind(self, mark: Any) -> None:
+        self._buffer.view(np.uint8)[:], self._banked = np.frombuffer(mark[0], np.uint8), mark[1]
+
     def _contents(self) -> dict[str, Any]:
         work = self._buffer[0]
         log_volume = work["log_volume"] + math.log(work["volume"]) + work["scalars"] * math.log(2 * math.pi)
-        fields = {name: np.nan_to_num(values).tolist() for name, values in _fields(work).items()}
-        return {
-            "log_evidence": float(self._banked + work["belief"]["flat_evidence"] - (log_volume + work["distance"]) / 2),
-            "belief": {"kind": "factored", **fields},
-        }
+        evidence = self._banked + work["belief"]["flat_evidence"] - (log_volume + work["distance"]) / 2
+        return {"log_evidence": float(evidence), "belief": saved_belief(self._buffer)}
 
     def _restore(self, entry: Mapping[str, Any]) -> None:
-        belief, buffer = entry["belief"], self._buffer.copy()
-        work, banked = buffer[0], number(entry["log_evidence"], "log_evidence")
-        self._restart(buffer, packed(None, len(self._mean)))
-        work["belief"]["flats"] = whole_number(len(belief["flat"]), "flat", 0, len(self._mean))
-        for name, view in (fields := _fields(work)).items():
-            view[:] = finite_array(belief[name], name).reshape(view.shape)
-        if fields["variances"].min() < 0 or not np.array_equal(np.triu(fields["directions"]), np.eye(len(self._mean))):
-            raise ValueError("the belief's factors are not those of a covariance")
-        self._restart(buffer, NONE)
-        self._buffer[:], self._banked = buffer, banked
+        banked = number(entry["log_evidence"], "log_evidence")
+        self._buffer[:], self._banked = with_saved_belief(self._buffer, entry["belief"]), banked
+
+
+def saved_belief(buffer: Buffer) -> dict[str, Any]:
+    """A workspace's belief as plain data."""
+    return {"kind": "factored", **{name: np.nan_to_num(view).tolist() for name, view in _fields(buffer[0]).items()}}
+
+
+def with_saved_belief(buffer: Buffer, belief: Mapping[str, Any]) -> Buffer:
+    """A copy of a workspace that starts afresh from a `saved_belief`."""
+    buffer, restart, states = allocate(buffer.dtype, buffer), kernel(live.restart, buffer.dtype), buffer["states"][0]
+    restart(buffer, packed(None, states))
+    buffer[0]["belief"]["flats"] = whole_number(len(belief["flat"]), "flat", 0, states)
+    for name, view in (fields := _fields(buffer[0])).items():
+        view[:] = finite_array(belief[name], name).reshape(view.shape)
+    if fields["variances"].min() < 0 or not np.array_equal(np.triu(fields["directions"]), np.eye(states)):
+        raise ValueError("the belief's factors are not those of a covariance")
+    restart(buffer, NONE)
+    return buffer
 
 
 def _fields(work: Any) -> dict[str, Floats]:
@@ -146,7 +154,7 @@ class KalmanTracker(FactoredTracker):
         if status > _REJECTED:
             self._checked(reading)
             raise failure(status)
-        self._status = status
+        self.rejected = status == _REJECTED
 
     def _advance_with_care(self, reading: Floats, interval: float, time: float, inputs: dict[str, Any]) -> int:
         held, noise = self._given(inputs, reading)

@@ -13,10 +13,11 @@ from priorly.filters import kalman
 from priorly.filters.engine import Estimates
 from priorly.filters.feed import Feed
 from priorly.filters.kalman_tracker import FLOAT, FactoredTracker
+from priorly.filters.shared import SharedRows, block_rows
 from priorly.filters.system import gate_limits, packed
 from priorly.filters.track import Track
 from priorly.filters.wired_track import WiredTrack
-from priorly.filters.wiring import BLOCK_ROWS, WiredEngine, Wiring
+from priorly.filters.wiring import WiredEngine, Wiring
 from priorly.formulas.routines import table_of
 from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log
@@ -71,41 +72,34 @@ class Linearised(WiredEngine):
 
     def estimate(self, log: Log, gate: float | None, smooth: bool, starts: Any = None) -> Estimates:
         beliefs, times = starts or (self.start(), None)
-        results, origins = kalman.blank_results(log, self.wiring.states), self.wiring.origins(log, times)
-        self._run(log, gate, beliefs, origins, results, smooth)
-        return kalman.as_estimates(results)._replace(ends=(results.ends, self.wiring.end_times(log, origins)))
+        results, rows = kalman.blank_results(log, self.wiring.states), self.wiring.rows(log, times)
+        self._run(rows, gate, beliefs, results, smooth)
+        return kalman.as_estimates(results)._replace(ends=(results.ends, rows.end_times()))
 
     def evidence(self, log: Log, gate: float | None) -> float:
         results = kalman.totals_only(log.series_count)
-        self._run(log, gate, self.start(), self.wiring.origins(log), results, smooth=False)
+        self._run(self.wiring.rows(log), gate, self.start(), results, smooth=False)
         return float(results.totals[:, 0].sum())
 
-    def _run(
-        self, log: Log, gate: float | None, starts: Floats, origins: Floats, results: Results, smooth: bool
-    ) -> None:
-        layout = workspace_layout(self.wiring.states, self.wiring.count, Bench)
+    def _run(self, rows: SharedRows, gate: float | None, starts: Floats, results: Results, smooth: bool) -> None:
+        layout, log = workspace_layout(self.wiring.states, self.wiring.count, Bench), rows.log
         passes: list[Any] = [(kernel(nonlinear.forward, layout), 1, (starts, results, smooth))]
         passes += [(kernel(nonlinear.backward, layout), -1, (results,))] if smooth else []
-        Links(self.wiring, self.method)  # lay the routines out on this thread
-        size = max(8, min(BLOCK_ROWS, (1 << 27) // self.wiring.states**3))
+        size, traced = block_rows(self.wiring.states), all(law.traced for law in self.wiring.laws)
+        pieces = kalman.pieces(log, 4 * size) if traced else [(0, len(log))]
+        if len(pieces) > 1:
+            Links(self.wiring, self.method)  # the routines are laid out on first use, which threads must not share
 
         def run(piece: tuple[int, int]) -> None:
             bench, links = self.bench(gate), Links(self.wiring, self.method)
             for function, direction, arguments in passes:
-                for first in range(*piece, size)[::direction]:
-                    rows = self._rows(log, first, min(first + size, piece[1]), origins, direction)
-                    status, k = function(bench, links.table, rows, *arguments)
+                for block in rows.blocks(*piece, direction, size):
+                    status, k = function(bench, links.table, block, *arguments)
                     if status:
-                        raise links.failure(status, bench, rows.shared[k], rows.numbers[k + 1])
-                    tasks.advance(len(rows.shared) // len(passes))
+                        raise links.failure(status, bench, block.shared[k], block.numbers[k + 1])
+                    tasks.advance(len(block.shared) // len(passes))
 
-        traced = all(law.traced for law in self.wiring.laws)
-        tasks.in_parallel(run, kalman.pieces(log, 4 * size) if traced else [(0, len(log))])
-
-    def _rows(self, log: Log, first: int, stop: int, origins: Floats, direction: int) -> nonlinear.Rows:
-        series = int(log.bounds.searchsorted(first if direction > 0 else stop - 1, "right")) - 1
-        numbers = log.numbers(np.arange(first - 1, stop))
-        return nonlinear.Rows(first, series, log.bounds, numbers, self.wiring.shared(log, first, stop, origins))
+        tasks.in_parallel(run, pieces)
 
     def tracker(self, initial: Any, gate: float | None, measures: Any) -> "LinearisedTracker":
         return LinearisedTracker(self, initial, gate)
@@ -183,7 +177,7 @@ class LinearisedTracker(FactoredTracker):
                 raise self._links.failure(status, self._bench, shared, None)
             finally:
                 self._bytes[:], self._links.table["known"] = before, False
-        self._status = status
+        self.rejected = status == _REJECTED
 
     def _assign(self, belief: Any) -> None:
         self._banked += self._restart(self._buffer, self._engine.start(belief))
@@ -199,6 +193,14 @@ class LinearisedTracker(FactoredTracker):
         observation = sensors["observation"][:count, : len(self._mean)]
         cov = observation @ self._cov @ observation.T + sensors["noise_cov"][:count, :count]
         return gaussian(bench[0]["expected"][:count], (cov + cov.T) / 2, self.measures)
+
+    def _mark(self) -> Any:
+        return super()._mark(), self._feed.mark()
+
+    def _rewind(self, mark: Any) -> None:
+        super()._rewind(mark[0])
+        self._feed.rewind(mark[1])
+        self._links.table["known"] = False
 
     def meaning(self) -> dict[str, Any]:
         return self._feed.meaning()

@@ -15,12 +15,14 @@ from priorly.filters.engine import Engine
 from priorly.filters.likelihood import Likelihood
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
+from priorly.filters.window import Window
 from priorly.frames.arrays import Floats, Seed, frozen, generator, probability, whole_number
 from priorly.frames.geography import unrolled
 from priorly.frames.increments import among_inputs, as_inputs, marked
 from priorly.frames.logs import Log
 from priorly.frames.saving import PathLike
 from priorly.frames.tables import is_table
+from priorly.frames.times import duration
 from priorly.summary import Summarised, Summary, counted
 
 MOST_STEPS = 10**9
@@ -150,17 +152,23 @@ class Model(Summarised):
         resume: PathLike | None = None,
         *,
         measures: Any = None,
+        max_delay: Any = None,
         **options: Any,
     ) -> Tracker:
         """A filter to step by hand: from `initial` or the model's own start, or from where a saved one stood.
 
-        `measures` names the columns, for readings given as dicts.
+        `measures` names the columns, for readings given as dicts. With a `max_delay`, a reading may come that much
+        later than the latest one, and counts as if it had come in order.
         """
         if resume is None:
-            return self._live_engine(measures, **options).tracker(initial, _gate(gate), measures)
+            tracker = self._live_engine(measures, **options).tracker(initial, _gate(gate), measures)
+            tracker.window = None if max_delay is None else Window(tracker, duration(max_delay, "max_delay"))
+            return tracker
         if initial is not None:
             raise InputError("initial cannot be given with resume: the saved tracker has its own belief")
-        trackers = saved.read(resume, partial(self.tracker, gate=gate, measures=measures, **options))
+        trackers = saved.read(
+            resume, partial(self.tracker, gate=gate, measures=measures, max_delay=max_delay, **options)
+        )
         if len(trackers) != 1:
             raise InputError(f"cannot resume from {resume}: it holds {len(trackers):,} trackers, one for each group")
         return trackers.popitem()[1]

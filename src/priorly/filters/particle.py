@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.samples import Samples, draws
 from priorly.errors import InputError
 from priorly.filters.backward import Smoother
-from priorly.filters.cloud import COLLAPSED, Cloud, Spread
+from priorly.filters.cloud import COLLAPSED, Cloud
 from priorly.filters.engine import Estimates
 from priorly.filters.feed import Feed
 from priorly.filters.track import Track
@@ -56,33 +56,24 @@ class Particles(WiredEngine):
                 cloud.place(starts[series][:, np.arange(self.count) % starts.shape[2]], 0.0, 0.0, 0)
             yield series, cloud
 
-    def _steps(
-        self, cloud: Cloud, log: Log, origins: Floats, spread: Spread, start: int, stop: int, innovations: Any = None
-    ) -> Iterator[int]:
-        """Take the rows at some positions, and give the number of each once it is taken."""
-        for first, block in self.wiring.blocks(log, origins, start, stop):
-            for shared, row in zip(block, log.numbers(np.arange(first, first + len(block))).tolist(), strict=True):
-                cloud.take(shared, row, spread, None if innovations is None else innovations[row])
-                yield row
-
     def evidence(self, log: Log, gate: float | None) -> float:
-        found, origins = 0.0, self.wiring.origins(log)
+        found, shared = 0.0, self.wiring.rows(log)
         with tasks.crew() as spread:
             for series, cloud in self._series(log, gate):
-                for _ in self._steps(cloud, log, origins, spread, *log.bounds[series : series + 2]):
+                for _ in cloud.steps(shared, log.bounds[series], log.bounds[series + 1], spread):
                     tasks.advance(1)
                 found += cloud.now.log_evidence
         return found
 
     def estimate(self, log: Log, gate: float | None, smooth: bool, starts: Any = None) -> Estimates:
         clouds, times = starts or (None, None)
-        rows, origins, found = self._blank_rows(log), self.wiring.origins(log, times), 0.0
+        rows, shared, found = self._blank_rows(log), self.wiring.rows(log, times), 0.0
         ends = np.empty((log.series_count, self.wiring.states, self._stored(log.series_count, self.count)))
         with tasks.crew() as spread:
             for series, cloud in self._series(log, gate, clouds):
                 start, stop = log.bounds[series : series + 2].tolist()
                 smoother = Smoother(cloud, start, stop) if smooth else None
-                for row in self._steps(cloud, log, origins, spread, start, stop, rows["innovations"]):
+                for row in cloud.steps(shared, start, stop, spread, rows["innovations"]):
                     rows["effective_size"][row] = cloud.now.size
                     if smoother:
                         smoother.note()
@@ -92,8 +83,8 @@ class Particles(WiredEngine):
                     tasks.advance(not smooth)
                 found, ends[series] = found + cloud.now.log_evidence, cloud.values[:, cloud.chosen(ends.shape[2])]
                 if smoother:
-                    smoother.run(log, origins, rows, partial(self._steps, cloud, log, origins, spread))
-        return Estimates(rows, found, (ends, self.wiring.end_times(log, origins)))
+                    smoother.run(shared, rows, spread)
+        return Estimates(rows, found, (ends, shared.end_times()))
 
     def _stored(self, clouds: int, most: int) -> int:
         """How many particles to keep of each of so many clouds."""
@@ -231,6 +222,13 @@ class ParticleTracker(Tracker):
             if not (sound := np.isfinite(readings[-1]).all(axis=0)).all():
                 raise law.failure(points[:, sound.argmin()], shared)
         return _as_belief(np.vstack(readings), self._weights(), self.measures)
+
+    def _mark(self) -> Any:
+        return self._cloud.kept(), self._feed.mark()
+
+    def _rewind(self, mark: Any) -> None:
+        self._cloud.resume(mark[0])
+        self._feed.rewind(mark[1])
 
     def meaning(self) -> dict[str, Any]:
         return self._feed.meaning()

@@ -11,9 +11,10 @@ from priorly.beliefs.belief import Belief
 from priorly.errors import InputError, unknown
 from priorly.filters import saved
 from priorly.filters.engine import Engine
+from priorly.filters.window import Window
 from priorly.frames.arrays import Floats, as_numbers, distinct_names, number, refuse_infinite
 from priorly.frames.saving import PathLike
-from priorly.frames.times import Instant, Stamp, duration, instant, time_between
+from priorly.frames.times import Instant, as_saved, duration, from_saved, instant, time_between
 from priorly.summary import Summarised, Summary, plus_minus
 
 
@@ -30,6 +31,8 @@ class Tracker(Summarised):
         self._blank, self._scratch = np.full(count, math.nan), np.empty(count)
         self.time: Instant | None = None  # of the present state, once a step has had one
         self.rows_at_time = 0
+        self.rejected = False  # the gate skipped the reading that came last
+        self.window: Window | None = None  # the recent calls, if it takes late readings
         self._ahead = 0.0  # how far predictions have gone beyond that time
         self._fresh = True  # just started or just predicted, so the next step does not predict
 
@@ -70,6 +73,8 @@ class Tracker(Summarised):
 
     def step(self, reading: Any, time: Any = None, **inputs: Any) -> None:
         """Do what one row of `filter` does: predict with the held inputs, take the reading, and hold these inputs."""
+        if self.window:
+            return self.window.step(reading, time, inputs)
         if time is None:
             interval = 0.0 if self._fresh else 1.0
             self._take(reading, interval, None, inputs)
@@ -99,11 +104,15 @@ class Tracker(Summarised):
     def predict(self, dt: Any = None, **inputs: Any) -> None:
         """Move the belief on by `dt` (by default 1) under these inputs, or else the held ones."""
         interval = 1.0 if dt is None else duration(dt, "dt")
+        if self.window:
+            return self.window.call("predict", interval, inputs)
         self._predict(interval, inputs)
         self._ahead, self._fresh = self._ahead + interval, True
 
     def update(self, reading: Any, **inputs: Any) -> None:
         """Take a reading of the present state."""
+        if self.window:
+            return self.window.call("update", reading, inputs)
         self._take(reading, 0.0, None, inputs)
         self._fresh = False
 
@@ -147,6 +156,7 @@ class Tracker(Summarised):
     @belief.setter
     def belief(self, belief: Any) -> None:
         self._assign(belief)
+        self.window = self.window and Window(self, self.window.delay)  # no late reading can go back beyond this
 
     @property
     def mean(self) -> Floats:
@@ -170,9 +180,13 @@ class Tracker(Summarised):
         return self._engine.state_names(self.measures)
 
     @property
-    def rejected(self) -> bool:
-        """Whether the gate skipped the latest reading."""
-        return False
+    def continuous(self) -> bool:
+        return self._engine.continuous
+
+    @property
+    def max_delay(self) -> float | None:
+        """How late a reading may come, if at all."""
+        return self.window.delay if self.window else None
 
     def columns(self) -> list[tuple[str, Any]]:
         """The present belief as the named cells of a row of `Track.columns`."""
@@ -185,17 +199,36 @@ class Tracker(Summarised):
 
     def to_dict(self) -> dict[str, Any]:
         """All that has happened to this tracker, as plain data: its entry in a saved file."""
-        time = None if self.time is None else {"nanoseconds" if type(self.time) is Stamp else "number": self.time}
+        if self.window:
+            return self.window.to_dict()
+        time = None if self.time is None else as_saved(self.time)
         clock = {"time": time, "ahead": self._ahead, "rows_at_time": self.rows_at_time, "fresh": self._fresh}
         return {**clock, "random_state": None, "recent": [], **self._contents()}
 
     def restore(self, entry: Mapping[str, Any]) -> None:
         """Stand where the tracker of the same model stood that gave this from `to_dict`."""
-        if (time := entry["time"]) is not None:
-            time = Stamp(time["nanoseconds"]) if "nanoseconds" in time else instant(time["number"])
+        time = None if entry["time"] is None else from_saved(entry["time"])
         clock = time, number(entry["ahead"], "ahead", low=0), int(entry["rows_at_time"]), bool(entry["fresh"])
         self._restore(entry)
         self.time, self._ahead, self.rows_at_time, self._fresh = clock
+        if (delay := self.max_delay if self.window else entry.get("max_delay")) is not None:
+            self.window = Window(self, number(delay, "max_delay", low=0))
+            self.window.replay(entry["recent"])
+
+    def mark(self) -> Any:
+        """Where the tracker stands, for `rewind`."""
+        return self.time, self._ahead, self.rows_at_time, self._fresh, self.rejected, self._mark()
+
+    def rewind(self, mark: Any) -> None:
+        self.time, self._ahead, self.rows_at_time, self._fresh, self.rejected, own = mark
+        self._rewind(own)
+
+    def _mark(self) -> Any:
+        """A subclass may have a quicker form than the one that it saves."""
+        return self._contents()
+
+    def _rewind(self, mark: Any) -> None:
+        self._restore(mark)
 
     def summary(self) -> Summary:
         rows = zip(self.names, map(plus_minus, self.mean, self.sd), strict=True)

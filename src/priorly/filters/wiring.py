@@ -1,7 +1,6 @@
 """A model of functions joined to the columns of some data: what its methods have in common."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,9 @@ from priorly.filters.engine import Engine
 from priorly.filters.forms import nearest_turn, size_of
 from priorly.filters.functions import Caller, Parameters, Probe, examine
 from priorly.filters.laws import Law
+from priorly.filters.shared import SharedRows
 from priorly.formulas.routines import Linked, table_of
-from priorly.frames.arrays import Floats, Indices, distinct_names
+from priorly.frames.arrays import Floats, distinct_names
 from priorly.frames.logs import Log
 from priorly.kernels import particles
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
@@ -24,15 +24,11 @@ if TYPE_CHECKING:
     from priorly.filters.state_space import StateSpaceModel
 
 CLOCK = ("dt", "time")  # the parameters that the rows' times fill
-BLOCK_ROWS = 1 << 12
 _PROBED_ROWS = 1 << 14
 
 
 class Wiring:
-    """`inputs` are the columns that the transition takes, and `settings` those that the sensors take.
-
-    A row's shared inputs are its clock, its readings, the inputs of the row before, and its settings.
-    """
+    """`inputs` are the columns that the transition takes, and `settings` those that the sensors take."""
 
     def __init__(
         self,
@@ -91,7 +87,7 @@ class Wiring:
         """Typical states, each with a row that reads one of these columns, or else that moves. Lacking those, any."""
         states, rows = self.model.initial.probes().T[:3], list[tuple[Floats, int | None]]()
         if log := self._log:
-            shared = self.shared(log, 0, min(len(log), _PROBED_ROWS), self.origins(log))
+            shared = self.rows(log).between(0, min(len(log), _PROBED_ROWS))
             used = np.flatnonzero(~np.isnan(shared[:, columns]).all(axis=1) if columns else shared[:, INTERVAL])
             rows = [(shared[k], log.numbers(k)) for k in used[[0, len(used) // 2, -1][: 3 * len(used)]]]
         rows = rows or [(np.linspace(1, top, self.width), None) for top in (1, 0.6, 2.3)]
@@ -107,48 +103,8 @@ class Wiring:
             return "unscented"
         return "particle"
 
-    def origins(self, log: Log, starts: Floats | None = None) -> Floats:
-        """For each series, what to add to the log's count of time for the model's, which `starts` there if given."""
-        firsts = log.bounds[:-1]
-        if starts is not None or log.clock is None:
-            return (0 if starts is None else starts) - _elapsed(log, firsts)
-        origin, kind = np.asarray(log.clock.origin), log.clock.stamps.dtype.kind
-        origin = origin - np.datetime64(0, "s") if kind == "M" else origin
-        return np.full(len(firsts), 0.0 if kind == "f" else origin / np.timedelta64(1, "s") if kind in "mM" else origin)
-
-    def end_times(self, log: Log, origins: Floats) -> Floats:
-        return origins + _elapsed(log, log.bounds[1:] - 1)
-
-    def shared(self, log: Log, start: int, stop: int, origins: Floats) -> Floats:
-        """The shared inputs of the rows at some positions."""
-        rows, inputs = np.empty((stop - start, self.width)), READINGS + self.count
-        earlier, lead = slice(max(start - 1, 0), stop - 1), int(start == 0)
-        reach = slice(earlier.start, stop)
-        times = log.clock.elapsed(reach) if log.clock else np.arange(reach.start, stop, dtype=float)
-        first, last = log.bounds.searchsorted([start, stop - 1], "right") - 1
-        starts = log.bounds[first : last + 1]
-        origin = (
-            origins[first] if first == last else origins[starts.searchsorted(range(start, stop), "right") - 1 + first]
-        )
-        rows[0], rows[:, READINGS:inputs] = 0.0, math.nan
-        rows[lead:, INTERVAL], rows[lead:, EARLIER], rows[:, NOW] = (
-            times[1:] - times[:-1],
-            times[:-1],
-            times[1 - lead :] + origin,
-        )
-        rows[:, EARLIER] += origin
-        rows[starts[starts >= start] - start, INTERVAL] = 0.0
-        for i in range(self.count):
-            rows[:, READINGS + i] = log.readings.column(i)[start:stop]
-        for i in range(len(self.inputs)):
-            rows[lead:, inputs + i] = log.inputs.column(i)[earlier]
-        for i in range(log.accuracy.width):
-            rows[:, inputs + len(self.inputs) + i] = log.accuracy.column(i)[start:stop]
-        return rows
-
-    def blocks(self, log: Log, origins: Floats, start: int, stop: int) -> Iterator[tuple[int, Floats]]:
-        for first in range(start, stop, BLOCK_ROWS):
-            yield first, self.shared(log, first, min(first + BLOCK_ROWS, stop), origins)
+    def rows(self, log: Log, starts: Floats | None = None) -> SharedRows:
+        return SharedRows(log, self.width, starts)
 
     def failure(
         self, law: Law, link: Linked, count: int, shared: Floats, row: int | None, advice: str = ""
@@ -168,10 +124,6 @@ def _slots(parameters: Parameters, columns: Sequence[str], start: int, time: int
     return tuple((name, places[name]) for name in (*parameters.required, *parameters.optional) if name in places)
 
 
-def _elapsed(log: Log, positions: Indices) -> Floats:
-    return log.clock.taken(positions).elapsed() if log.clock else positions.astype(float)
-
-
 class WiredEngine(Engine):
     """A method of a `StateSpaceModel`."""
 
@@ -188,7 +140,7 @@ class WiredEngine(Engine):
         table, state = table_of(links), np.array(wiring.model.initial._draw(1, rng), float).ravel()
         state = np.where(wiring.state_angles, nearest_turn(state, 0.0), state)
         states, readings = np.empty((len(log), wiring.states)), np.empty((len(log), wiring.count))
-        for first, shared in wiring.blocks(log, wiring.origins(log), 0, len(log)):
+        for first, *_, shared in wiring.rows(log).blocks(0, len(log)):
             for law in wiring.laws[1:]:
                 taken = shared[:, [slot for _, slot in law.caller.slots]]
                 shared[:, READINGS + law.first : READINGS + law.first + law.size] = 0 * taken.sum(axis=1, keepdims=True)

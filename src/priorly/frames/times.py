@@ -110,6 +110,8 @@ Instant = float | int | Stamp
 
 def instant(value: Any) -> Instant:
     """One timestamp, in a form that subtracts without loss."""
+    if type(value) is Stamp:
+        return value
     if isinstance(value, numbers.Integral) and not isinstance(value, np.timedelta64):
         return int(value)
     if isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64):
@@ -121,6 +123,14 @@ def instant(value: Any) -> Instant:
     if stamp.dtype.kind not in "mM":
         return instant(stamp)
     return Stamp(stamp.astype(f"{stamp.dtype.kind}8[ns]").astype(np.int64))
+
+
+def as_saved(time: Instant) -> dict[str, Any]:
+    return {"nanoseconds" if type(time) is Stamp else "number": time}
+
+
+def from_saved(saved: dict[str, Any]) -> Instant:
+    return Stamp(saved["nanoseconds"]) if "nanoseconds" in saved else instant(saved["number"])
 
 
 def time_between(start: Instant, end: Instant) -> float:
