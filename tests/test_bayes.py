@@ -256,3 +256,37 @@ def test_a_scipy_sensor_is_called_on_many_states_at_once():
     weights = np.exp(-(grid**2) / 2 - np.abs(grid[:, None] - readings).sum(axis=1))
     assert posterior.mean == approx(np.average(grid, weights=weights))
     assert len(calls) < 200
+
+
+def test_a_sampled_joint_prior_is_drawn_afresh_for_many_readings():
+    readings = np.random.default_rng(0).normal(7, 0.5, 400)
+    prior = pr.joint(precision=pr.Gamma(2, 1), mean=lambda precision: pr.Normal(0, 10 / np.sqrt(precision)))
+
+    def sensor(state):
+        return pr.Normal(state[1], 1 / np.sqrt(state[0]))
+
+    weight, shape = 400.01, 202  # the normal-gamma posterior
+    rate = 1 + 200 * readings.var() + 2 * readings.mean() ** 2 / weight
+    mean, sd = [shape / rate, readings.sum() / weight], np.sqrt([shape / rate**2, rate / weight / (shape - 1)])
+    parts = [pr.update(prior, sensor, part) for part in np.split(readings, 2)]
+    for posterior in pr.update(parts[0], sensor, readings[200:]), pr.combine(*parts, prior=prior):
+        assert_allclose((posterior.mean - mean) / sd, 0, atol=0.02)
+        assert_allclose(posterior.sd, sd, rtol=0.02)
+        assert posterior.concerns == ()
+    assert pr.update(posterior.marginal("mean"), lambda mean: pr.Normal(mean, 10), [7]).sd == approx(sd[1], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("family", "mean"),
+    [
+        (lambda a: pr.StudentT(4 + a, a, a), 1.5),
+        (lambda a: pr.Uniform(0, a), 0.75),
+        (lambda a: pr.Beta(a, 3 - a), 0.5),
+        (lambda a: pr.Gamma(a, 2), 0.75),
+        (lambda a: pr.Exponential(a), math.log(2)),
+        (lambda a: pr.LogNormal(np.log(a), 0.5), 1.5 * math.exp(0.125)),
+        (lambda a: pr.Weibull(2, a), 0.75 * math.sqrt(math.pi)),
+    ],
+)
+def test_every_continuous_family_can_depend_on_a_parent(family, mean):
+    assert pr.joint(b=family, a=pr.Uniform(1, 2)).mean == approx([mean, 1.5], rel=2e-3)

@@ -1,23 +1,27 @@
 """Joint beliefs that are not finite: exact where they are linear and normal, and else drawn, parents first."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from priorly.beliefs.belief import Belief
+from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Count
 from priorly.beliefs.family import Family
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.mixed import from_columns
 from priorly.beliefs.multivariate import gaussian
 from priorly.beliefs.normal import Normal
+from priorly.beliefs.samples import draws
 from priorly.beliefs.sensor import Conditional
 from priorly.beliefs.table import Table
 from priorly.errors import InputError
+from priorly.formulas.tracing import Trace
 from priorly.frames.arrays import Floats
-from priorly.statistics.sobol import POINTS
+from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
 
 
 class Part(NamedTuple):
@@ -56,6 +60,44 @@ def joint_normal(parts: Sequence[Part], names: tuple[str, ...]) -> Belief | None
         mean[k], root[k, k] = belief.mean, belief.sd
     order = [places[name] for name in names]
     return gaussian(mean[order], root[:, order].T @ root[:, order], names)
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    """Continuous variables as a `Source`: each is at the quantile of its own score, given its parents."""
+
+    links: tuple[tuple[Part, Trace | None], ...]  # parents first, with the tape of each that has any
+    names: tuple[str, ...]
+
+    @property
+    def rank(self) -> int:
+        return len(self.links)
+
+    def from_scores(self, scores: Floats) -> Floats:
+        columns: dict[str, Floats] = {}
+        for (part, trace), own in zip(self.links, np.ascontiguousarray(scores.T), strict=True):
+            if trace is None:
+                columns[part.name] = part.at(()).at_scores(own)
+            else:
+                parameters = trace.values(np.array([columns[parent] for parent in part.parents]))
+                columns[part.name] = trace.result.each_at_score(parameters, own)
+        return np.stack([columns[name] for name in self.names], axis=1)
+
+
+def joint_continuous(parts: Sequence[Part], names: tuple[str, ...]) -> Belief | None:
+    """Evenly spread draws, if every variable has a density, and each that has parents a traced family."""
+    rng, ancestry = np.random.default_rng(0), Ancestry((), ())
+    for part in parts:
+        trace = None
+        if part.parents:
+            probes = replace(ancestry, names=part.parents).from_scores(rng.standard_normal((5, ancestry.rank)))
+            trace = Conditional(part.source, part.call, probes.T, part.name).trace
+        example = trace.result if trace else None if part.parents else part.at(())
+        if not isinstance(example, Continuous):
+            return None
+        ancestry = Ancestry((*ancestry.links, (part, trace)), names)
+    values = ancestry.from_scores(normal_scores()[even_ranks(ancestry.rank, rng)].T)
+    return draws(values, names=names).but(source=ancestry) if np.isfinite(values).all() else None
 
 
 def joint_samples(parts: Sequence[Part], names: tuple[str, ...]) -> Belief:

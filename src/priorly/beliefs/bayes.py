@@ -15,10 +15,11 @@ from priorly.beliefs.exact import log_of
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import Gaussian, MultivariateNormal, gaussian, moments
 from priorly.beliefs.readings import batches, listed
+from priorly.beliefs.samples import Draws
 from priorly.beliefs.table import Table, as_outcome
 from priorly.beliefs.transform import as_table
 from priorly.beliefs.transformed import Transformed
-from priorly.beliefs.updating import SampledPosterior, bayes, update_samples, weighted
+from priorly.beliefs.updating import bayes, update_samples, weighted
 from priorly.errors import ImpossibleEvidence, InputError
 from priorly.frames.arrays import Seed, generator
 
@@ -94,8 +95,8 @@ def _combined(parts: Sequence[Any], prior: Any) -> Belief | None:
         if (summed := values[:-1].sum(axis=0) - extra * values[-1]).min() <= 0:
             raise _vaguer()
         return type(families[0])(*summed)
-    if all(isinstance(part, SampledPosterior) and part.start is prior for part in parts):
-        sensors = [sensor for part in parts for sensor in part.sensors]
+    if all(isinstance(part, Draws) and part.source is (getattr(prior, "source", None) or prior) for part in parts):
+        sensors = [sensor for part in parts for sensor in part.sensors[len(getattr(prior, "sensors", ())) :]]
         posterior, evidence = update_samples(prior, sensors, np.random.default_rng(0))
         return posterior if evidence > -math.inf else None
     if all(isinstance(each, Transformed) and each.g is prior.g for each in every[::-1]):

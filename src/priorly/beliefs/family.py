@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import scipy
 
 from priorly.beliefs.belief import Belief
 from priorly.errors import InputError
@@ -63,6 +64,14 @@ class Family(Belief):
         """As (beliefs, readings), for a belief like this at each column of `parameters`. NaN where those make none."""
         many = self.unchecked(*parameters[:, :, None])
         return np.where(many.valid(), many._log_density(self._outcomes(readings, "readings")), math.nan)
+
+    def each_at_score(self, parameters: Floats, scores: Floats) -> Floats:
+        """`at_scores` for a belief like this at each column of `parameters`. NaN where those make none."""
+        found, tails, upper = np.empty(len(scores)), scipy.special.ndtr(-np.abs(scores)), scores > 0
+        with np.errstate(all="ignore"):
+            found[~upper] = self.unchecked(*parameters[:, ~upper])._quantile(tails[~upper])
+            found[upper] = self.unchecked(*parameters[:, upper])._upper_quantile(tails[upper])
+        return np.where(self.unchecked(*parameters).valid(), found, math.nan)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.parameters() == other.parameters()

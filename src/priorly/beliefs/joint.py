@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from priorly.beliefs.ancestral import Part, joint_normal, joint_samples
+from priorly.beliefs.ancestral import Part, joint_continuous, joint_normal, joint_samples
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.counts import Binomial
 from priorly.beliefs.exact import is_symbolic
@@ -40,7 +40,7 @@ def joint(**variables: Any) -> Belief:
     ordered, names = [parts[name] for name in order], tuple(variables)
     if len(names) == 1 and not ordered[0].at(()).dims:
         return ordered[0].at(()).but(names=names)
-    for build in _joint_table, joint_normal:
+    for build in _joint_table, joint_normal, joint_continuous:
         if (found := build(ordered, names)) is not None:
             return found
     return joint_samples(ordered, names)

@@ -52,6 +52,14 @@ class MultivariateNormal(Belief):
         """Independent sources, one in each row, such that cov = root.T @ root."""
         return square_root(self._finite_cov())
 
+    @property
+    def rank(self) -> int:
+        return len(self.root)
+
+    def from_scores(self, scores: Floats) -> Floats:
+        """An outcome for each row of `rank` standard normal numbers."""
+        return self.mean + scores[:, : self.rank] @ self.root
+
     def parameters(self) -> list[Any]:
         return [*self.mean, *self.cov.ravel()]
 
@@ -84,14 +92,13 @@ class MultivariateNormal(Belief):
 
     def even_draws(self, rng: np.random.Generator) -> Samples:
         """Many points that cover the belief more evenly than random draws."""
-        scores = normal_scores()[even_ranks(max(len(self.root), 1), rng)][: len(self.root)]
-        return draws(self.mean + scores.T @ self.root, names=self.names)
+        return draws(self.from_scores(normal_scores()[even_ranks(max(self.rank, 1), rng)].T), names=self.names)
 
     def _average(self, g: Curve) -> float:
         return self.even_draws(np.random.default_rng(0))._average(g)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.mean + rng.standard_normal((count, len(self.root))) @ self.root
+        return self.from_scores(rng.standard_normal((count, self.rank)))
 
     def _select(self, indices: list[int]) -> Belief:
         names = self.names and tuple(self.names[i] for i in indices)

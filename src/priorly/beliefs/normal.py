@@ -51,7 +51,7 @@ class Normal(Family, Continuous):
         return super()._narrow(above, below) if self.sd else np.zeros(len(above))
 
     def at_scores(self, scores: Floats) -> Floats:
-        return self.mean + self.sd * scores if self.sd else np.full(np.shape(scores), self.mean)
+        return self.mean + self.sd * (scores if np.all(self.sd) else np.where(self.sd > 0, scores, 0))
 
     def _quantile(self, q: Floats) -> Floats:
         return self.at_scores(scipy.special.ndtri(q))

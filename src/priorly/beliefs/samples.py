@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -150,8 +150,26 @@ class Samples(Belief):
         )
 
 
+class Source(Protocol):
+    """A belief about a vector, as a function of independent standard normal numbers."""
+
+    @property
+    def rank(self) -> int:
+        """How many of those it takes."""
+
+    def from_scores(self, scores: Floats) -> Floats:
+        """An outcome for each row of them."""
+
+
 class Draws(Samples):
-    """Samples that stand for a continuous belief. Its density and mode are smoothed estimates."""
+    """Samples that stand for a continuous belief. Its density and mode are smoothed estimates.
+
+    Where their `source` is known, Bayes' rule can draw them afresh once new readings have worn them out.
+    """
+
+    source: "Source | None" = None  # what the first prior was drawn from
+    sensors: tuple[Any, ...] = ()  # with their readings since
+    log_evidence = 0.0  # of those readings
 
     @cached_property
     def _kernel(self) -> tuple[Floats, Floats, Floats]:

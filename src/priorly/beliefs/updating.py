@@ -18,7 +18,7 @@ from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import Normal
 from priorly.beliefs.posterior import Posterior
 from priorly.beliefs.readings import Batch
-from priorly.beliefs.samples import Draws, Samples, too_few
+from priorly.beliefs.samples import Draws, Samples, Source, draws, too_few
 from priorly.beliefs.sensor import Sensor, for_belief, log_likelihood
 from priorly.beliefs.table import Table
 from priorly.beliefs.transform import MOST_EXACT_TRIES, as_table
@@ -29,14 +29,6 @@ from priorly.statistics.charts import Chart
 from priorly.statistics.tempering import ENOUGH, posterior_draws
 
 _MOST_HINTS = 200
-
-
-class SampledPosterior(Draws):
-    """Draws that remember their prior and sensors, so that they can be drawn afresh when new readings wear them out."""
-
-    start: MultivariateNormal
-    sensors: tuple[Sensor, ...]
-    log_evidence: float
 
 
 def bayes(prior: Belief, batches: Sequence[Batch], rng: np.random.Generator) -> tuple[Belief, Any]:
@@ -155,34 +147,31 @@ def weighted(base: Continuous, log_factor: Callable[[Floats], Floats], hints: Fl
 
 def update_samples(prior: Samples | MultivariateNormal, sensors: Sequence[Sensor], rng: np.random.Generator) -> Updated:
     if isinstance(prior, MultivariateNormal):
-        return _draw_afresh(prior, tuple(sensors), rng)
+        return _draw_afresh(prior, prior, tuple(sensors), rng)
     with np.errstate(divide="ignore"):
         logs = np.log(prior.weights) + _joint_likelihood(sensors)(prior.values.reshape(len(prior.values), -1).T)
     evidence = float(scipy.special.logsumexp(logs))
     posterior = prior.like(prior.values, np.exp(logs - logs.max()), prior.names) if evidence > -math.inf else None
-    if isinstance(prior, SampledPosterior):
+    if isinstance(prior, Draws) and prior.source is not None:
         every = (*prior.sensors, *sensors)
         if posterior is None or posterior.effective_size < ENOUGH / 2:
-            afresh, whole = _draw_afresh(prior.start, every, rng)
+            afresh, whole = _draw_afresh(prior, prior.source, every, rng)
             return afresh, whole - prior.log_evidence
-        return posterior.but(start=prior.start, sensors=every, log_evidence=prior.log_evidence + evidence), evidence
+        return posterior.but(source=prior.source, sensors=every, log_evidence=prior.log_evidence + evidence), evidence
     if posterior is None:
         return prior, -math.inf
     worn = isinstance(prior, Draws) or posterior.effective_size < prior.effective_size / 10
     return posterior.but(concerns=too_few(posterior.effective_size) if worn else ()), evidence
 
 
-def _draw_afresh(prior: MultivariateNormal, sensors: tuple[Sensor, ...], rng: np.random.Generator) -> Updated:
+def _draw_afresh(prior: Belief, source: Source, sensors: tuple[Sensor, ...], rng: np.random.Generator) -> Updated:
     likelihood = _joint_likelihood(sensors)
-    root = prior.root if len(prior.root) else np.zeros((1, len(prior.mean)))
     with np.errstate(all="ignore"):
-        found = posterior_draws(lambda scores: likelihood((prior.mean + scores @ root).T), len(root), rng)
-    if found is None:
-        return prior, -math.inf
-    top = found.log_weights.max()
-    weights = np.exp(found.log_weights - top)
-    evidence = float(top + math.log(weights.mean()))
-    posterior = object.__new__(SampledPosterior).like(prior.mean + found.points @ root, weights, prior.names)
-    return posterior.but(
-        start=prior, sensors=sensors, log_evidence=evidence, concerns=too_few(posterior.effective_size)
-    ), evidence
+        found = posterior_draws(lambda scores: likelihood(source.from_scores(scores).T), max(source.rank, 1), rng)
+        if found is None:
+            return prior, -math.inf
+        top = found.log_weights.max()
+        weights = np.exp(found.log_weights - top)
+        posterior = draws(source.from_scores(found.points), weights, prior.names)
+    evidence, concerns = float(top + math.log(weights.mean())), too_few(posterior.effective_size)
+    return posterior.but(source=source, sensors=sensors, log_evidence=evidence, concerns=concerns), evidence
