@@ -104,6 +104,14 @@ def test_fine_and_hidden_links_are_found(rng):
         assert pr.check_independence(*pair).pvalue < 0.01
 
 
+def test_a_link_between_two_wandering_series_is_doubted(run, rng):
+    a, b = rng.normal(size=(2, 500)).cumsum(axis=1)
+    assert "autocorrelated" in pr.check_independence(a, b).concerns[0]
+    assert not pr.check_independence(np.sort(a), np.sort(a) ** 2 + rng.normal(size=500)).concerns
+    pl.DataFrame({"a": a, "b": b}).write_csv("walks.csv")
+    assert "perhaps linked" in run("describe walks.csv").out
+
+
 def test_whole_numbers_too_large_for_floats_keep_their_order():
     steps = np.arange(100)
     for make in np.array, pl.Series, pd.Series, list:
@@ -124,6 +132,9 @@ def test_whole_numbers_too_large_for_floats_keep_their_order():
         lambda cells: pl.Series(cells, dtype=pl.Categorical),
         lambda cells: pl.Series(cells, dtype=pl.Enum(["c", "b", "a"])),
         pa.array,
+        lambda cells: pd.cut([ord(cell) if cell else np.nan for cell in cells], 3),
+        lambda cells: pd.cut([ord(cell) if cell else np.nan for cell in cells], 3).as_unordered(),
+        lambda cells: pd.PeriodIndex([cell and f"20{ord(cell)}" for cell in cells], freq="Y"),
         lambda cells: pa.chunked_array([cells]).dictionary_encode(),
     ],
 )

@@ -247,6 +247,18 @@ def test_levels_go_in_the_order_that_is_meant(column, low):
     assert row["low"] == low and row["effect"] == approx(5)
 
 
+def test_a_lower_order_is_advised_only_where_it_would_help(rng):
+    (concern,) = pr.effects({"a": [0, 1] * 4, "b": [5, 2] * 4, "y": rng.normal(size=8)}, "y", ["a", "b"]).concerns
+    assert "a = b" in concern and "order" not in concern
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_blank_effects_are_still_a_column_of_numbers_in_the_kind_of_frame_given(make):
+    table = make({"a": list("xyz") * 2, "y": [1, 2, 3, 2, 4, 3]})
+    frame = pr.effects(table, "y", "a").to_frame()
+    assert type(frame) is type(table) and pl.DataFrame(frame)["effect"].dtype == pl.Float64
+
+
 def test_a_number_that_never_repeats_is_a_straight_line(rng):
     x, noise = rng.normal(size=(2, 30))
     (term,), line = pr.effects({"x": x, "y": x + noise}, "y", "x").terms, stats.linregress(x, x + noise)
@@ -277,11 +289,14 @@ def test_levels_from_the_command_line_stay_as_they_were_written(run):
 
 
 def test_assign_records_a_seed_that_gives_the_same_arms_in_any_format(run, tmp_path):
-    (tmp_path / "units.csv").write_text("id,site\n" + "".join(f"{k:03},{k % 3 * 5}\n" for k in range(18)))
+    (tmp_path / "units.csv").write_text(
+        "id,site\n" + "".join(f"{k:03},{' ' * (k % 2)}{k % 3 * 5}\n" for k in range(18))
+    )
     line = "assign units.csv --arms a=2,b=1 --strata site --output"
     found = json.loads(run(f"{line} first.csv --json").out)
     run(f"{line} again.parquet --seed {found['seed']}")
     first, again = pl.read_csv("first.csv", infer_schema=False), pl.read_parquet("again.parquet")
+    assert found["strata"] == 3 and first["site"][1] == " 5"
     assert found["arms"] == {"a": 12, "b": 6} and first["id"][7] == "007" and first["arm"].equals(again["arm"])
 
 

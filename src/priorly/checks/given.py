@@ -19,18 +19,14 @@ class Held:
 
     def __init__(self, pair: list[Variable], given: list[Variable]) -> None:
         self._pair = pair
-        self._groups, self._numbers = _exact_groups(given)
+        self._groups, self.numbers = _exact_groups(given)
         self._regions = self.strata = self._groups
-        if self._numbers:
-            count, places = len(self._groups), [places_of(each.values) for each in self._numbers]
+        if self.numbers:
+            count, places = len(self._groups), [places_of(each.values) for each in self.numbers]
             if len(places) > 1 and not any(map(_is_continuous, pair)):
                 places = [places_of(self._tendency(each)) for each in pair]
             self._regions = split(self._groups, places, max(20, count / 6))
             self.strata = split(self._regions, places, max(4, count**0.5 / 8))
-
-    @property
-    def exact(self) -> bool:
-        return not self._numbers
 
     def judge(self, rng: np.random.Generator) -> Finding:
         first, second = map(self._cells, self._pair)
@@ -47,7 +43,7 @@ class Held:
         if variable.labels is not None:
             return places_of(variable.values) % max(_CELLS, min(128, _MOST_CELLS // (int(self.strata.max()) + 1)))
         values = variable.values
-        if self._numbers and _is_continuous(variable):
+        if self.numbers and _is_continuous(variable):
             values = standardised(values)
             values = np.round(
                 values - self._fit(values[:, None], robust=True)[:, 0], 7
@@ -55,7 +51,7 @@ class Held:
         return (ranks_within(self._regions, places_of(values)) * _CELLS).astype(int)
 
     def _fit(self, targets: Floats, robust: bool) -> Floats:
-        return fitted(targets, [each.values for each in self._numbers], self._groups, robust)
+        return fitted(targets, [each.values for each in self.numbers], self._groups, robust)
 
     def _tendency(self, variable: Variable) -> Floats:
         """The one number through which the given numbers act most on a label or a count."""

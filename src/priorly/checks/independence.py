@@ -9,14 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly.checks.given import Held
+from priorly.checks.order import judge_order
 from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
 from priorly.frames.arrays import Seed, generator
 from priorly.frames.tables import Table, is_table
 from priorly.frames.variables import Variable, complete_rows, read_column, read_variable
 from priorly.statistics.contingency import Finding, judge_table
 from priorly.statistics.grades import grade, places_of
-from priorly.summary import Summarised, Summary
+from priorly.summary import Summarised, Summary, counted
 
+WANDERING = (
+    "are autocorrelated, and such series often look linked when they are not, so the p-value is too small. Compare "
+    "their changes from row to row, or rows further apart."
+)
 _PICTURED = 3000
 
 
@@ -60,9 +65,16 @@ def check_independence(a: Any, b: Any, given: Any = None, rng: Seed = 0) -> Inde
     finding = held.judge(random) if held else _judge(first, second, random)
     pictured = tuple(each.take(even_sample(len(each))) for each in pair)
     concerns = tuple(_concerns(pair, names, held))
+    if finding.pvalue < LEVEL and not held and all(map(_wanders, pair)):
+        concerns += (f"Both {' and '.join(names)} {WANDERING}",)
     return IndependenceCheck(
         finding.pvalue, finding.strength, method(pair, finding, held), len(first), concerns, names, pictured
     )
+
+
+def _wanders(variable: Variable) -> bool:
+    """Whether a column of numbers is plainly autocorrelated. A sorted one was put in order, and does not count."""
+    return variable.labels is None and bool(judge_order(variable.values, variable.name))
 
 
 def tabulate(first: NDArray[Any], second: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.int64]:
@@ -73,7 +85,7 @@ def tabulate(first: NDArray[Any], second: NDArray[Any], shape: tuple[int, int]) 
 
 def method(pair: list[Variable], finding: Finding, held: Held | None = None) -> str:
     test = "Pearson's test" if all(each.labels is not None for each in pair) else "smooth test of ranks"
-    within = "" if held is None else " within groups" if held.exact else " between neighbouring rows"
+    within = "" if held is None else " within groups" if not held.numbers else " between neighbouring rows"
     return f"{test}, by {'shuffling' + within if finding.shuffled else 'chi-squared tails'}"
 
 
@@ -123,7 +135,9 @@ def _concerns(pair: list[Variable], names: tuple[str, str], held: Held | None) -
         elif variable.labels is not None and _mostly_alone(variable.values):
             yield f"Most labels of {name} occur only once, so they can show no link. If they are numbers, convert them."
     if count < FEWEST:
-        yield f"With only {count} complete rows, even a strong link may be missed."
+        yield f"With only {counted(count, 'complete row')}, even a strong link may be missed."
+    elif held and count < FEWEST * len(held.numbers):
+        yield f"{count:,} rows are too few to hold {len(held.numbers)} numbers fixed, so a link may be of their making."
     elif held and _mostly_alone(held.strata):
         yield "Most rows have no other with the same given values, so a link may be missed. Hold fewer columns fixed."
 

@@ -36,9 +36,9 @@ def command(
         table = read(file, Wanted(ids=strata or []), spelling)
         from priorly.experiments.assign import assignment
 
-        result = assignment(table.whole(typed=False), shares, strata, seed)
-        if outputs.typed:  # the strata are drawn from the text, so that a seed gives the same arms in every format
-            result = result.beside(table.whole(typed=True))
+        # The strata are read as tidied text, so that a seed gives the same arms whatever the output's format.
+        result = assignment(table.whole(typed=False).with_columns(table.frame), shares, strata, seed)
+        result = result.beside(table.whole(outputs.typed))
         outputs.write_files(result, file.name)
     outputs.print(result)
 

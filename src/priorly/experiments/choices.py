@@ -1,17 +1,16 @@
 """Levels, arms and seeds: checked as they come in, and spelt as they go out."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from priorly.checks.verdicts import listed
 from priorly.errors import InputError
 from priorly.frames.arrays import Seed, generator
 from priorly.frames.tables import as_polars
 from priorly.frames.variables import read_variable
-
-_MOST_LISTED = 8
 
 
 def distinct_choices(values: Any, name: str, fewest: int) -> list[Any]:
@@ -23,7 +22,9 @@ def distinct_choices(values: Any, name: str, fewest: int) -> list[Any]:
     if variable.blank.any():
         raise InputError(f"one of {name} is blank")
     if len(values) < fewest or len(np.unique(variable.values)) < len(values):
-        raise InputError(f"{name} must be {fewest} or more different values, not {values[:_MOST_LISTED]}")
+        raise InputError(
+            f"{name} must be {fewest} or more values, all different, not [{listed(list(map(repr, values)))}]"
+        )
     return as_polars(values).to_list()
 
 
@@ -35,9 +36,3 @@ def recorded_seed(rng: Seed) -> int:
 
 def spelt(level: Any) -> str:
     return repr(float(level)).removesuffix(".0") if isinstance(level, float) else str(level)
-
-
-def listed(names: Sequence[str], between: str = ", ") -> str:
-    """The first few of these, and how many more there are."""
-    hidden = len(names) - _MOST_LISTED
-    return between.join(names) if hidden <= 1 else f"{between.join(names[:_MOST_LISTED])} and {hidden:,} more"

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from priorly.checks.verdicts import listed
 from priorly.errors import InputError
-from priorly.experiments.choices import listed
 from priorly.experiments.terms import (
     Separation,
     Terms,

@@ -9,12 +9,21 @@ import numpy as np
 
 from priorly.checks.iid import check_iid
 from priorly.checks.order import CORRELATION
-from priorly.checks.verdicts import spelt_pvalue
+from priorly.checks.verdicts import listed, spelt_pvalue
 from priorly.errors import InputError
-from priorly.experiments.choices import listed, spelt
+from priorly.experiments.choices import spelt
 from priorly.experiments.confounding import Overlaps
 from priorly.experiments.regression import Regression, Solution, f_test
-from priorly.experiments.terms import Factor, Terms, as_table, column_names, read_factor, refuse_repeats, straight_line
+from priorly.experiments.terms import (
+    Factor,
+    Separation,
+    Terms,
+    as_table,
+    column_names,
+    read_factor,
+    refuse_repeats,
+    straight_line,
+)
 from priorly.frames.arrays import Floats, Indices, Seed, frozen, generator
 from priorly.frames.tables import FrameKind, Table
 from priorly.frames.variables import Variable, complete_rows, read_column, read_variable
@@ -39,12 +48,8 @@ class Effect:
     high: Any = None
 
     def fields(self) -> dict[str, Any]:
-        levels = {
-            name: spelt(level)
-            for name, level in (("low", self.low), ("high", self.high))
-            if hasattr(level, "isoformat")
-        }
-        return vars(self) | levels
+        plain = int | float | None
+        return {name: value if isinstance(value, plain) else str(value) for name, value in vars(self).items()}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,16 +68,18 @@ class Effects(Summarised):
 
     def to_frame(self) -> Any:
         """A row for each term: `term`, `effect`, `stderr`, `df`, `pvalue`, and a main effect's `low` and `high`."""
-        import narwhals as nw
         import polars as pl
 
         columns = {name: [getattr(each, name) for each in self.terms] for name in vars(self.terms[0])}
         kinds = {type(level) for level in columns["low"] + columns["high"]} - {type(None)}
-        for end in "low", "high":
-            if len(kinds) > 1 and kinds != {int, float}:
-                columns[end] = [None if level is None else spelt(level) for level in columns[end]]
+        if len(kinds) > 1 and kinds != {int, float}:
+            columns |= {
+                end: [None if each is None else spelt(each) for each in columns[end]] for end in ("low", "high")
+            }
+        if self._kind.backend == "pandas":
+            return FrameKind("pandas").build(columns)
         frame = pl.DataFrame(columns, strict=False).fill_nan(None).with_columns(pl.col(pl.Null).cast(pl.String))
-        return nw.from_dict(frame.to_dict(as_series=False), backend=self._kind.backend).to_native()
+        return frame.to_arrow() if self._kind.backend == "pyarrow" else frame
 
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("response", "terms", "means", "noise_sd", "dof", "concerns")}
@@ -186,14 +193,21 @@ class _Analysis:
         if lost := [each.term for each in self.found if not each.df and each.term not in constant]:
             aliased = Overlaps(terms, {blocks: self.regression.between} if blocks else {}).aliased()
             why = f" ({listed([listed(group, ' = ') for group in aliased], '; ')})" if aliased else ""
-            mains = any(":" not in name for name in lost) and len(terms.parts[len(self.found) - 1]) > 1
-            advice = " If the interactions can be taken as small, lower the order." * mains
+            advice = " If the interactions can be taken as small, lower the order to 1." * self._freed_by_lower_order()
             yield f"These terms are confounded, so they have no estimate: {', '.join(lost)}{why}.{advice}"
         widths = (span.stop - span.start for span in terms.spans)
         if partly := [each.term for each, width in zip(self.found, widths, strict=False) if 0 < each.df < width]:
             yield f"These terms are partly confounded, so only the rest of each is tested: {listed(partly)}."
         if lines := [part[0].name for part in terms.parts if len(part) == 1 and part[0].line is not None]:
             yield f"These seldom repeat a value, so each was fitted as a straight line, end to end: {listed(lines)}."
+
+    def _freed_by_lower_order(self) -> bool:
+        """Whether a lost main effect could be estimated if there were no interactions."""
+        spans = [span for span, part in zip(self._terms.spans, self._terms.parts, strict=True) if len(part) == 1]
+        kept = np.r_[tuple(spans)]
+        alone = Separation((self._terms.gram() - self.regression.between)[np.ix_(kept, kept)], len(self._terms.cells))
+        mains = [each for each, part in zip(self.found, self._terms.parts, strict=False) if len(part) == 1]
+        return any(not each.df and alone.estimable(span).size for each, span in zip(mains, spans, strict=False))
 
     def judge_residuals(self, rows: Indices, rng: np.random.Generator) -> Iterator[str]:
         if self._constant:

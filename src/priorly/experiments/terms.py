@@ -100,6 +100,8 @@ class Terms:
     def __init__(self, factors: Sequence[Factor], order: Any, others: Sequence[Factor] = ()) -> None:
         self.parts = [*_interactions(factors, order), *((other,) for other in others)]
         self.names = [":".join(factor.name for factor in term) for term in self.parts]
+        if len(set(self.names)) < len(self.names):
+            raise InputError(f"two terms would be called {max(self.names, key=self.names.count)!r}; rename the column")
         ends = np.cumsum([math.prod(factor.width for factor in term) for term in self.parts]).tolist()
         self.spans = list(map(slice, [0, *ends], ends))
         self.cells = np.zeros(len(factors[0].codes), int)

@@ -1,6 +1,7 @@
 """A column that may hold numbers or labels, as an array in which they can be ranked and counted."""
 
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -80,7 +81,7 @@ def complete_rows(variables: Sequence[Variable]) -> Indices:
 
 
 def _all_numbers(cells: Any) -> bool:
-    return all(issubclass(kind, (float, int, np.number, np.bool_)) for kind in set(map(type, cells)))
+    return all(issubclass(kind, (numbers.Complex, np.bool_)) for kind in set(map(type, cells)))
 
 
 def _is_blank(cell: Any) -> bool:
@@ -95,21 +96,25 @@ def _numbers(values: NDArray[Any], name: str) -> Variable:
 
 
 def _read_series(column: "nw.Series[Any]", name: str) -> Variable:
-    kind = column.dtype
-    if kind.is_float():
+    kind, of_pandas = column.dtype, column.implementation.is_pandas_like()
+    if kind.is_float() or kind in (nw.Decimal, nw.Int128, nw.UInt128):
         return _numbers(column_numbers(column, name), name)
     if kind.is_integer() or kind == nw.Boolean:  # kept whole, since floats would tie the largest
         filled = column.fill_null(False if kind == nw.Boolean else 0).to_numpy()
         return Variable(name, filled.astype(bool) if kind == nw.Boolean else filled, column.is_null().to_numpy())
-    if kind in (nw.Datetime, nw.Duration) and column.implementation.is_pandas_like():
+    if kind in (nw.Datetime, nw.Duration) and of_pandas:
         ticks = column.dt.timestamp("us") if kind == nw.Datetime else column.dt.total_microseconds()
         return replace(_read_series(ticks, name), blank=column.is_null().to_numpy())
+    if kind == nw.Enum and of_pandas:
+        categories = column.to_native().cat
+        codes = categories.codes.to_numpy()
+        return Variable(name, np.maximum(codes, 0), codes < 0, list(map(str, categories.categories)), declared=True)
     if kind == nw.Object:
         return read_variable(column.to_list(), name)
-    if kind in (nw.Categorical, nw.Enum):
-        found = _labels(as_polars(column), name)
-        return _in_declared_order(found, column) if nw.is_ordered_categorical(column) else found
-    return _read_polars(as_polars(column), name)
+    if kind == nw.Categorical and of_pandas:
+        return _labels(as_polars(column.cast(nw.String)), name)
+    found = _read_polars(as_polars(column), name)
+    return _in_declared_order(found, column) if nw.is_ordered_categorical(column) else found
 
 
 def _read_polars(column: "pl.Series", name: str) -> Variable:
@@ -117,8 +122,11 @@ def _read_polars(column: "pl.Series", name: str) -> Variable:
         raise InputError(f"{name} must be one column, with a single value in each row")
     if column.dtype.is_temporal():
         column = column.to_physical()
-    if column.dtype.is_object() or column.dtype.is_decimal():
-        return _numbers(as_numbers(column.to_list(), name), name)
+    if column.dtype.is_object():
+        cells = column.to_list()
+        if all(cell is None or isinstance(cell, numbers.Real) for cell in cells):
+            return _numbers(as_numbers(cells, name), name)
+        column = as_polars([cell if cell is None else str(cell) for cell in cells])
     if column.dtype.is_numeric() or column.dtype.to_python() is bool:
         return _read_series(nw.from_native(column, series_only=True), name)
     return _labels(column, name)

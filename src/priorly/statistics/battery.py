@@ -19,7 +19,7 @@ KINDS = "location", "spread", "shape", "dependence"
 _SCORES = slice(0, 1), slice(1, 2), slice(2, 6)  # those of the first three kinds
 _SHARES = 0.3, 0.2, 0.15, 0.35  # of the chance of a false alarm
 _SHUFFLED = 200  # a shorter series is judged against its own shuffles
-_GRADES, _PERIODS, _SCALES = 32, 128, (1, 4, 16, 64)
+GRADES, _PERIODS, _SCALES = 32, 128, (1, 4, 16, 64)
 _NEAR = 12  # lags
 
 
@@ -39,7 +39,7 @@ def judge_series(cells: NDArray[np.uint8], rng: np.random.Generator) -> Floats:
 
 
 def graded(values: NDArray[Any]) -> NDArray[np.uint8]:
-    return grade(values, _GRADES)
+    return grade(values, GRADES)
 
 
 class _Battery:
@@ -60,7 +60,7 @@ class _Battery:
     def pvalues(self, cells: NDArray[np.uint8]) -> Floats:
         """For series (draws, count), each kind's own p-value by its large-sample law."""
         scored = self.scores.take(cells, axis=1)
-        sums = np.add.reduceat(scored, self.starts, axis=2, dtype=float)
+        sums = np.add.reduceat(scored, self.starts, axis=2)
         squares = np.cumsum((sums @ self.waves) ** 2, axis=2) * ((self.count - 1) / self.count**2)
         found = np.ones((len(cells), len(KINDS)))
         for k, (kind, scales) in enumerate(zip(_SCORES, self.scales, strict=True)):
@@ -73,12 +73,13 @@ class _Battery:
 
     def _serial(self, scored: NDArray[np.float32]) -> list[tuple[Floats, int]]:
         """Tests of dependence, with their weights: straight at any lag, curved at the first two, clustered, cyclic."""
+        from scipy import fft
         from scipy.special import chdtrc
 
         count, lags = self.count, max(1, self.count // 4)
-        spectra = np.fft.rfft(scored[:2], length := _padded_length(count + lags))
+        spectra = fft.rfft(scored[:2], length := fft.next_fast_len(count + lags, real=True))
         power = spectra.real**2 + spectra.imag**2
-        products = np.fft.irfft(power[0], length)[:, 1 : lags + 1]
+        products = fft.irfft(power[0], length)[:, 1 : lags + 1]
         pairs = count - np.arange(1, lags + 1)
         sizes = np.abs(products + pairs / (count - 1)) / np.sqrt(pairs)
         tests = [
@@ -108,8 +109,3 @@ class _Battery:
         rate = self.count / (excess[first] * excess[second])
         ratio = sizes / np.sqrt(rate)
         return 2 * rate * np.maximum((1 + ratio) * np.log1p(ratio) - ratio, 0)
-
-
-def _padded_length(least: int) -> int:
-    """A length of at least this for which a Fourier transform is quick."""
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_BLOCK = 8192
+
 
 def grade(values: NDArray[Any], most: int) -> NDArray[np.uint8]:
     """Each value's cell, from 0 upward, in at most `most` cells of about equal size. Tied values share one.
@@ -12,25 +14,25 @@ def grade(values: NDArray[Any], most: int) -> NDArray[np.uint8]:
     >>> grade(np.array([5, 1e9, 2, 2, 7, 6]), 3).tolist()
     [1, 2, 0, 0, 2, 1]
     """
-    order = np.argsort(values)
-    ordered, count = values[order], len(values)
-    changes = ordered[1:] != ordered[:-1]
-    if changes.all():
-        cells = min(most, count)
-        edges = np.arange(cells + 1) * count // cells
-    else:
-        edges = _edges_between_ties(np.flatnonzero(np.concatenate([[True], changes, [True]])), most)
-    graded = np.empty(count, np.uint8)
-    graded[order] = np.repeat(np.arange(len(edges) - 1, dtype=np.uint8), edges[1:] - edges[:-1])
+    bounds, graded = _bounds(np.sort(values), most)[:, None], np.empty(len(values), np.uint8)
+    for start in range(0, len(values), _BLOCK):  # comparing with every bound is quicker than a search, or an argsort
+        passed = values[start : start + _BLOCK] >= bounds
+        passed.view(np.uint8).sum(axis=0, dtype=np.uint8, out=graded[start : start + _BLOCK])
     return graded
 
 
-def _edges_between_ties(starts: NDArray[np.int64], most: int) -> NDArray[np.int64]:
+def _bounds(ordered: NDArray[Any], most: int) -> NDArray[Any]:
+    """The lowest value of each cell but the first."""
+    count, cells = len(ordered), min(most, len(ordered))
+    apart = max(1, count // most // 4)
+    if (ordered[apart:] != ordered[:-apart]).all():  # no run of ties takes much of a cell
+        return ordered[np.arange(1, cells) * count // cells]
     # A run of ties counts by its square root, so that a mass of zeros leaves cells for the other values.
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
     weights = np.sqrt(starts[1:] - starts[:-1])
     reached = np.cumsum(weights)
-    cells = ((reached - weights / 2) * (most / reached[-1])).astype(int)
-    return starts[np.concatenate([[True], cells[1:] != cells[:-1], [True]])]
+    places = ((reached - weights / 2) * (most / reached[-1])).astype(int)
+    return ordered[starts[1:-1][places[1:] != places[:-1]]]
 
 
 def contrasts(shares: NDArray[np.float64], count: int) -> NDArray[np.float64]:

@@ -54,14 +54,14 @@ class RandomTables:
 
     def _cell_by_cell(self, count: int, rng: np.random.Generator) -> Counts:
         """Cut the columns in two and draw how each row splits, and so on within each half, all halves at once."""
-        width = 1 << (self.columns.shape[1] - 1).bit_length()
-        totals = np.pad(self.columns, [(0, 0), (0, width - self.columns.shape[1])])
-        tables = np.broadcast_to(self.rows[:, :, None], (count, *self.rows.shape, 1))
-        while (parts := tables.shape[-1]) < width:
-            firsts = totals.reshape(len(totals), parts, 2, -1).sum(axis=3)[:, :, 0]
-            taken = _taken_from_rows(tables, np.broadcast_to(firsts, (count, *firsts.shape)), rng)
-            tables = np.stack([taken, tables - taken], axis=-1).reshape(*tables.shape[:-1], -1)
-        return tables[..., : self.columns.shape[1]]
+        rows, columns = (
+            np.pad(each, [(0, 0), (0, _to_power_of_two(each.shape[1]))]) for each in (self.rows, self.columns)
+        )
+        tables = np.broadcast_to(rows[:, None], (count, len(rows), 1, rows.shape[1]))  # a row for each column's part
+        while (parts := tables.shape[2]) < columns.shape[1]:
+            taken = _taken(tables, columns.reshape(len(columns), parts, 2, -1)[:, :, 0].sum(axis=2), rng)
+            tables = np.stack([taken, tables - taken], axis=3).reshape(count, len(rows), 2 * parts, -1)
+        return tables[:, :, : self.columns.shape[1], : self.rows.shape[1]].swapaxes(2, 3)
 
     @cached_property
     def _listed(self) -> tuple[NDArray[np.uint64], np.uint64, np.uint64, Counts]:
@@ -92,10 +92,17 @@ class RandomTables:
         return np.bincount(places.ravel(), minlength=np.prod(shape)).reshape(shape)
 
 
-def _taken_from_rows(held: Counts, wanted: Counts, rng: np.random.Generator) -> Counts:
-    """How many come from each row of `held` (..., rows, parts), when `wanted` (..., parts) are taken at random."""
-    if (rows := held.shape[-2]) == 1:
-        return wanted[..., None, :]
-    upper, lower = held[..., : rows // 2, :], held[..., rows // 2 :, :]
-    above = rng.hypergeometric(upper.sum(axis=-2), lower.sum(axis=-2), wanted)
-    return np.concatenate([_taken_from_rows(upper, above, rng), _taken_from_rows(lower, wanted - above, rng)], axis=-2)
+def _to_power_of_two(count: int) -> int:
+    return (1 << (count - 1).bit_length()) - count
+
+
+def _taken(held: Counts, wanted: Counts, rng: np.random.Generator) -> Counts:
+    """How many come from each place on the last axis of `held`, when `wanted` in all are taken at random."""
+    if held.shape[-1] == 1:
+        return wanted[..., None]
+    first, second = held[..., ::2], held[..., 1::2]
+    from_pairs = _taken(first + second, wanted, rng)
+    taken = np.empty(held.shape, int)
+    taken[..., ::2] = rng.hypergeometric(first, second, from_pairs)
+    taken[..., 1::2] = from_pairs - taken[..., ::2]
+    return taken

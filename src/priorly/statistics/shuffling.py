@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 FEWEST, MOST = 199, 1999
 LEAST_PVALUE = 1e-300
 _BATCH, _BUDGET = 200_000, 50_000_000  # array cells in one batch of shuffles, and in all of them
-_SETTLED = 0.15  # a p-value above this needs no more digits
+_SETTLED = 0.15  # a p-value above this needs no more digits, and one above twice this few shuffles
 
 
 def shuffled_pvalues(observed: Floats, draw: Callable[[int], Floats], cost: int) -> Floats:
@@ -22,12 +22,13 @@ def shuffled_pvalues(observed: Floats, draw: Callable[[int], Floats], cost: int)
     They are sums of squares, or skewed as such sums are.
     """
     found, batch = [observed[None]], max(1, _BATCH // cost)
-    for total in FEWEST, min(MOST, _BUDGET // cost):
+    stages = [(49, 2 * _SETTLED)] * (batch == 1) + [(FEWEST, _SETTLED), (min(MOST, _BUDGET // cost), 0)]
+    for total, settled in stages:
         while (wanted := total + 1 - sum(map(len, found))) > 0:
             found.append(draw(min(wanted, batch)))
             tasks.advance(0)
         pvalues = _share_as_extreme(np.concatenate(found))
-        if pvalues.min() > _SETTLED:
+        if pvalues.min() > settled:
             break
     return pvalues
 
