@@ -1,4 +1,4 @@
-"""Newton's method on a log likelihood of a few parameters, with derivatives by differences.
+"""Newton's method on a log likelihood of a few parameters, with exact derivatives or by differences.
 
 A fit needs the curvature anyway, so this converges in the fewest evaluations, and importing SciPy's optimisers would
 take longer than a whole small fit.
@@ -14,6 +14,7 @@ import numpy as np
 from priorly.frames.arrays import Floats
 
 Objective = Callable[[Sequence[Floats]], Iterable[float]]  # several points at once, so that they can share the cores
+Derivatives = tuple[Floats, Floats]  # the slope, and minus the second derivatives
 
 MOST_ROUNDS = 100
 GAIN = 1e-6  # of log likelihood: a step that promises less is the last
@@ -28,33 +29,31 @@ class Peak(NamedTuple):
     converged: bool
 
 
-def maximise(objective: Objective, start: Floats) -> Peak:
+def maximise(objective: Objective, start: Floats, exact: Callable[[Floats], Derivatives] | None = None) -> Peak:
     """Climb from `start`. The objective is minus infinity where it is undefined."""
     position, (height,) = start, objective([start])
     differences, curvature = np.full(len(start), _WIDEST_DIFFERENCE / 3), np.zeros((len(start), len(start)))
     for _ in range(MOST_ROUNDS):
-        slope, curvature = _derivatives(objective, position, height, differences)
+        slope, curvature = exact(position) if exact else differenced(objective, position, height, differences)
         if not np.isfinite(curvature).all():
             if differences.max() < 1e-10:
                 break
-            differences = differences / 100
+            exact, differences = None, differences if exact else differences / 100
             continue
-        # A thirtieth of a standard error: wide enough for rounding not to show, and narrow enough to be quadratic.
-        used, differences = (
-            differences,
-            0.03 / np.sqrt(np.maximum(np.abs(np.diagonal(curvature)), (0.03 / _WIDEST_DIFFERENCE) ** 2)),
-        )
+        used, differences = differences, differences if exact else _differences_for(curvature)
         step = _step(slope, curvature)
-        last = slope @ step < 2 * GAIN and np.abs(step).max() < 0.5
+        promised = slope @ step / 2
+        last = promised < (GAIN / 100 if exact else GAIN) and np.abs(step).max() < 0.5
+        rounding = 1e-12 * abs(height) if last and exact else 0.0
         for shrink in 0.25 ** np.arange(1 if last else 12):
             trial = np.clip(position + shrink * step, -_FURTHEST, _FURTHEST)
             (reached,) = objective([trial])
-            if reached > height:
-                last = last or reached - height < GAIN / 100
+            if reached > height - rounding:
+                last = last or (reached - height < GAIN / 100 and promised < 1e-3)
                 position, height = trial, reached
                 break
         else:
-            last = last or slope @ step < 1e-3 + 1e-12 * abs(height)  # what is left to gain is lost in rounding
+            last = last or promised < 5e-4 + 1e-12 * abs(height)  # what is left to gain is lost in rounding
             if not last and (used < 2 * differences).all():
                 break
         if last and (used < 30 * differences).all():
@@ -62,7 +61,13 @@ def maximise(objective: Objective, start: Floats) -> Peak:
     return Peak(position, height, curvature, False)
 
 
-def _derivatives(objective: Objective, at: Floats, height: float, differences: Floats) -> tuple[Floats, Floats]:
+def _differences_for(curvature: Floats) -> Floats:
+    """A thirtieth of a standard error: wide enough for rounding not to show, and narrow enough to be quadratic."""
+    return 0.03 / np.sqrt(np.maximum(np.abs(np.diagonal(curvature)), (0.03 / _WIDEST_DIFFERENCE) ** 2))
+
+
+def differenced(objective: Objective, at: Floats, height: float, differences: Floats) -> Derivatives:
+    """Central differences. The curvature is NaN where they reach beyond the objective's domain."""
     size, moves = len(at), np.diag(differences)
     pairs = list(combinations(range(size), 2))
     offsets = [*moves, *(moves[i] + moves[j] for i, j in pairs)]

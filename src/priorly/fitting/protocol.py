@@ -7,6 +7,7 @@ from priorly.frames.arrays import Floats
 from priorly.statistics.parameters import Parameter
 
 
+@runtime_checkable
 class Likelihood(Protocol):
     """Data prepared once, whatever the parameters."""
 
@@ -30,6 +31,9 @@ class Likelihood(Protocol):
 
     def residuals(self, model: Any) -> tuple[Floats, tuple[str, ...]]:
         """Standardised residuals, and the concerns that they raise."""
+
+    def predictive(self, model: Any) -> Any:
+        """The belief about the next reading, if `model` is right."""
 
 
 @runtime_checkable

@@ -1,46 +1,73 @@
-"""The result of a fit."""
+"""What every fit knows."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
+from priorly.beliefs.belief import Belief
+from priorly.errors import unknown
+from priorly.fitting.estimate import Estimate, Surface
+from priorly.fitting.profile import Profile
+from priorly.frames.arrays import Floats, probability
+from priorly.summary import MOST_ROWS, Summarised, plus_minus
 
-from priorly.fitting.protocol import Likelihood
-from priorly.fitting.search import Estimate
-from priorly.frames.arrays import Floats, frozen
-from priorly.summary import Summarised, Summary, counted, plus_minus
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit(Summarised):
-    """Maximum-likelihood estimates, with what is known of their errors."""
+    """Estimates by maximum likelihood or at the posterior mode, with what is known of their errors."""
 
-    model: Any  # make(**params)
-    log_likelihood: float
+    _surface: Surface
     _estimate: Estimate
-    _likelihood: Likelihood
 
-    @classmethod
-    def of(cls, estimate: Estimate, model: Any, likelihood: Likelihood) -> Self:
-        return cls(model, likelihood.reported(model), estimate, likelihood)
+    @abstractmethod
+    def _named(self, entries: Floats) -> dict[str, Any]: ...
+
+    @property
+    @abstractmethod
+    def model(self) -> Any:
+        """What was fitted, at the estimates."""
+
+    @property
+    @abstractmethod
+    def log_likelihood(self) -> float:
+        """Of the data at the estimates, without any prior."""
+
+    @property
+    @abstractmethod
+    def residuals(self) -> Floats:
+        """One for each row of the data, with NaN for a blank."""
+
+    @property
+    @abstractmethod
+    def posterior(self) -> Belief:
+        """The named joint belief about the parameters, for `propagate` or as the next fit's `priors`."""
+
+    @property
+    @abstractmethod
+    def model_concerns(self) -> tuple[str, ...]:
+        """What casts doubt on the model as an account of the data."""
+
+    @abstractmethod
+    def to_frame(self) -> Any: ...
 
     @property
     def params(self) -> dict[str, Any]:
-        """The free parameters: a number each, or a list where the axes plainly differ."""
-        return self._estimate.named()
+        """The free parameters: a number each, or a list or an array for one that has several."""
+        return self._named(self._estimate.values)
 
     @property
     def stderr(self) -> dict[str, Any]:
         """From the curvature at the estimate: NaN on a bound, and infinite where the data leave a parameter open."""
-        return self._estimate.named(np.sqrt(np.diagonal(self.cov)))
+        return self._named(self._estimate.stderr)
 
     @property
     def cov(self) -> Floats:
-        """The estimates' covariance, in the order of `params`, with a row for each entry of a list."""
-        return frozen(self._estimate.cov)
+        """The estimates' covariance, with a row for each of `entries`."""
+        return self._estimate.cov
 
     @property
     def converged(self) -> bool:
@@ -48,50 +75,74 @@ class Fit(Summarised):
 
     @property
     def aic(self) -> float:
-        return 2 * len(self.cov) - 2 * self.log_likelihood
+        return 2 * len(self._estimate.values) - 2 * self.log_likelihood
 
-    @property
-    def residuals(self) -> Floats:
-        """The standardised innovations under the fitted model."""
-        return self._judged[0]
+    def entries(self) -> Iterator[tuple[str, float, float]]:
+        """Each estimated number's name, value and standard error."""
+        return zip(self._surface.labels, self._estimate.values.tolist(), self._estimate.stderr.tolist(), strict=True)
 
-    @cached_property
-    def _judged(self) -> tuple[Floats, tuple[str, ...]]:
-        return self._likelihood.residuals(self.model)
+    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+        """The profile interval of one of `entries`, calibrated for small samples: a normal mean gets Student's.
+
+        An end that the data do not set is the parameter's bound, which may be infinite.
+        """
+        surface, estimate = self._surface, self._estimate
+        if name not in surface.labels:
+            raise unknown("free parameter", name, surface.labels)
+        drop, entry = surface.drop(estimate, 1 - probability(level, "level")), surface.labels.index(name)
+        return Profile(surface, estimate, entry, -1).end(drop), Profile(surface, estimate, entry, 1).end(drop)
 
     @property
     def concerns(self) -> tuple[str, ...]:
         """What casts doubt on the estimates, and then on the model."""
-        return self.estimate_concerns + self._judged[1]
+        return self.estimate_concerns + self.model_concerns
 
     @property
     def estimate_concerns(self) -> tuple[str, ...]:
         """What casts doubt on the estimates themselves."""
-        found = [] if self.converged else ["The search did not converge. Try another start, or set a parameter."]
-        for name, value, stderr in self.entries():
-            if math.isnan(stderr) and self.converged:
-                found.append(
-                    f"The data cannot tell {name} from its bound, {value:g}, so it has no standard error and the model "
-                    "takes it to be just that. Set it if you know better."
-                )
-            elif stderr == math.inf:
-                found.append(f"The data do not determine {name}. Set it, or add data that depend on it.")
+        found = []
+        if not self.converged:
+            found.append(
+                "The search did not converge, so these are not the best values, and the likelihood may have no "
+                "maximum. Try another start, or set a parameter."
+            )
+        bound = [(name, value) for name, value, stderr in self.entries() if math.isnan(stderr) and self.converged]
+        found += [
+            f"The data cannot tell {name} from its bound, {value:g}, or would put it beyond. So it has no standard "
+            "error, and the model takes it to be just that. Go by its interval, or set it if you know better."
+            for name, value in bound[:_MOST_NAMED]
+        ]
+        if bound[_MOST_NAMED:]:
+            found.append(f"Also on a bound: {listed([name for name, _ in bound[_MOST_NAMED:]])}.")
+        if loose := [name for name, _, stderr in self.entries() if stderr == math.inf]:
+            found.append(
+                f"The data do not determine {listed(loose)}: other values do as well, or the likelihood rises without "
+                f"a maximum. Set {'one of them' if loose[1:] else 'it'}, or add data that tell."
+            )
         return tuple(found)
 
-    def explained(self) -> Any:
-        """The data under the fitted model: for a filter's model, the smoothed track."""
-        return self._likelihood.explained(self.model)
+    def fields(self) -> dict[str, Any]:
+        """What stands for this fit in JSON."""
+        names = "params", "stderr", "log_likelihood", "aic", "converged", "concerns"
+        few = len(self._estimate.values) <= 100
+        return {name: getattr(self, name) for name in names} | ({"cov": self.cov} if few else {})
 
-    def entries(self) -> Iterator[tuple[str, float, float]]:
-        """Each estimated number's name, value and standard error."""
-        for (name, value), stderr in zip(self.params.items(), self.stderr.values(), strict=True):
-            if isinstance(value, list):
-                yield from ((f"{name}[{axis}]", *pair) for axis, pair in enumerate(zip(value, stderr, strict=True)))
-            else:
-                yield name, value, stderr
+    def _table(self, intervals: bool) -> tuple[tuple[str, ...], ...]:
+        """The estimates as text. Intervals take a search each, so they are shown only where that is quick."""
+        rows = [(name, plus_minus(value, stderr)) for name, value, stderr in self.entries()]
+        if not (intervals and self.converged and len(rows) <= MOST_ROWS):
+            return ("parameter", "estimate ± stderr"), *rows
+        ranges = (_range(*self.interval(name)) for name, _ in rows)
+        return ("parameter", "estimate ± stderr", "95% interval"), *((*row, ends) for row, ends in zip(rows, ranges, strict=True))
 
-    def summary(self) -> Summary:
-        facts = ("model", self.model.summary().title), ("log likelihood", f"{self.log_likelihood:.2f}")
-        rows = ((name, plus_minus(value, stderr)) for name, value, stderr in self.entries())
-        table = (("parameter", "estimate ± stderr"), *rows)
-        return Summary(f"Fit to {counted(len(self._likelihood), 'row')}", facts, table, self.concerns)
+
+def _range(low: float, high: float) -> str:
+    if not math.isfinite(high - low):
+        return f"{low:.3g} to {high:.3g}"
+    return " to ".join(plus_minus(end, min((high - low) / 4, abs(end) or math.inf)).partition(" ±")[0] for end in (low, high))
+
+
+def listed(names: list[str]) -> str:
+    """A few names in words, and the number of the rest."""
+    shown = names if len(names) <= _MOST_NAMED else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -1,122 +1,189 @@
 """The maximum of a likelihood over named parameters, and which of them the axes can share."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+import scipy
 
 from priorly import tasks
 from priorly.errors import PriorlyError
-from priorly.fitting.newton import FLAT, GAIN, maximise
+from priorly.fitting.asking import Asked
+from priorly.fitting.estimate import Estimate
+from priorly.fitting.newton import FLAT, GAIN, Derivatives, Peak, maximise
+from priorly.fitting.priors import Prior
 from priorly.fitting.protocol import Likelihood
 from priorly.frames.arrays import Floats
-from priorly.statistics.parameters import Coordinate, Parameter
-from priorly.statistics.tails import chi2_tail
+from priorly.statistics.parameters import Coordinate, Parameters, labels, limits, named, starts
+from priorly.statistics.tails import chi2_tail, normal_size
 
 Make = Callable[..., Any]
-Parameters = Mapping[str, Parameter]
 
 SHARING_LEVEL = 1e-3
 _ROWS_WORTH_THREADS = 50_000
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """The best values found. The arrays have an entry for each axis of each parameter, in order."""
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A likelihood and any priors, as a surface over the entries of the free parameters."""
 
+    make: Make
+    likelihood: Likelihood
     parameters: Parameters
-    values: Floats
-    height: float
-    cov: Floats  # NaN for a value on its bound, infinite for one that the data do not determine
-    converged: bool
+    asked: Asked
+    slopes: Callable[[Any, Floats], Derivatives] | None = None  # the exact derivatives of a likelihood at some values
 
-    def named(self, values: Floats | None = None) -> dict[str, Any]:
-        return named(self.parameters, self.values if values is None else values)
+    @cached_property
+    def labels(self) -> list[str]:
+        return labels(self.parameters)
 
-    def restarted(self) -> Parameters:
-        """The parameters, starting from here. One on its bound keeps its old start, so that it can leave."""
-        starts = np.where(np.isfinite(np.diagonal(self.cov)), self.values, _starts(self.parameters))
-        found = self.named(starts)
-        return {
-            name: replace(old, starts=tuple(np.atleast_1d(found[name]).tolist()))
-            for name, old in self.parameters.items()
-        }
+    @cached_property
+    def limits(self) -> list[tuple[float, float]]:
+        return limits(self.parameters)
 
+    @cached_property
+    def prior(self) -> Prior:
+        return self.asked.prior(self.parameters)
 
-def named(parameters: Parameters, values: Any) -> dict[str, Any]:
-    """A number for each parameter, or a list for one that has a value on each axis."""
-    remaining, found = iter(values), {}
-    for name, parameter in parameters.items():
-        own = [float(next(remaining)) for _ in parameter.starts]
-        found[name] = own if len(own) > 1 else own[0]
-    return found
+    @property
+    def starts(self) -> Floats:
+        return np.array(starts(self.parameters))
 
+    def model(self, values: Floats) -> Any:
+        return self.make(**named(self.parameters, values.tolist()))
 
-def _starts(parameters: Parameters) -> list[float]:
-    return [start for parameter in parameters.values() for start in parameter.starts]
-
-
-def best_estimate(make: Make, likelihood: Likelihood, parameters: Parameters) -> Estimate:
-    """The maximum, with as many parameters shared between the axes as a likelihood-ratio test allows."""
-    likelihood(make(**named(parameters, _starts(parameters))))  # a start that fails is the user's to hear of
-    apart = _climb(make, likelihood, parameters)
-    split = [name for name, parameter in parameters.items() if len(parameter.starts) > 1]
-    starts = apart.restarted()
-
-    def sharing(names: Sequence[str]) -> Estimate:
-        return _climb(make, likelihood, {name: old.shared() if name in names else old for name, old in starts.items()})
-
-    def allowed(shared: Estimate) -> bool:
-        return chi2_tail(2 * (apart.height - shared.height), len(apart.values) - len(shared.values)) >= SHARING_LEVEL
-
-    if split and allowed(shared := sharing(split)):
-        return shared
-    partly = [sharing([name]) for name in split] if len(split) > 1 else []
-    return max(filter(allowed, partly), key=lambda estimate: estimate.height, default=apart)
-
-
-def _climb(make: Make, likelihood: Likelihood, parameters: Parameters) -> Estimate:
-    if (sample := likelihood.sample()) is not likelihood:
-        parameters = _climb(make, sample, parameters).restarted()
-    coordinates = [Coordinate(parameter, start) for parameter in parameters.values() for start in parameter.starts]
-
-    def height(values: Sequence[float]) -> float:
+    def height(self, values: Floats) -> float:
         try:
-            found = likelihood(make(**named(parameters, values)))
-        except (PriorlyError, ArithmeticError):  # these values make no model, or one that rules the data out
+            with np.errstate(all="ignore"):
+                found = self.likelihood(self.model(values)) + (self.prior.height(values) if self.prior else 0.0)
+        except (PriorlyError, ArithmeticError, ValueError):  # the start has shown that the function itself is sound
             return -math.inf
         return -math.inf if math.isnan(found) else found
 
-    def values_at(position: Floats) -> list[float]:
-        return [coordinate.value(place) for coordinate, place in zip(coordinates, position.tolist(), strict=True)]
+    def highest(self, values: Floats, held: int) -> tuple[Floats, float]:
+        free = np.flatnonzero(np.arange(len(values)) != held)
+        inside = [k == held or low < values[k] < high for k, (low, high) in enumerate(self.limits)]
+        climb = _Climb(self, np.where(inside, values, self.starts), free)
+        if not len(free) or self.height(climb.start) == -math.inf:
+            return values, self.height(values)
+        peak = climb.peak()
+        return climb.values(peak.position), peak.height
 
-    def objective(positions: Sequence[Floats]) -> Any:
-        points = [values_at(position) for position in positions]
-        return tasks.in_parallel(height, points) if len(likelihood) > _ROWS_WORTH_THREADS else map(height, points)
+    def drop(self, estimate: Estimate, tail: float) -> float:
+        """That which gives a normal mean Student's interval, where the data have to tell a spread as well."""
+        size, known = getattr(self.likelihood, "size", len(self.likelihood)), normal_size(tail) ** 2 / 2
+        told = float(len(estimate.values))  # how many entries the data tell, and not the priors
+        if self.prior:
+            told -= np.nansum(np.where(np.isinf(estimate.cov), 0, estimate.cov) * self.prior.derivatives(estimate.values)[1])
+        if told <= 1:
+            return known
+        size = max(size, 2)
+        student = size / 2 * math.log1p(scipy.special.stdtrit(size - 1, tail / 2) ** 2 / (size - 1))
+        return known + min(told - 1, 1) * (student - known)
 
-    peak = maximise(objective, np.array([coordinate.origin for coordinate in coordinates]))
-    values, best = values_at(peak.position), peak.height
+    def restarted(self, estimate: Estimate) -> Self:
+        """The problem, starting from an estimate. An entry on its bound keeps its old start, so that it can leave."""
+        entries = iter(np.where(np.isfinite(estimate.stderr), estimate.values, self.starts).tolist())
+        moved = {
+            name: replace(old, starts=tuple(next(entries) for _ in old.starts)) for name, old in self.parameters.items()
+        }
+        return replace(self, parameters=moved)
+
+
+class _Climb:
+    """A search over the `free` entries, in coordinates that have no bounds."""
+
+    def __init__(self, problem: Problem, start: Floats, free: Any) -> None:
+        entries = [(parameter, k) for parameter in problem.parameters.values() for k in range(len(parameter.starts))]
+        self.problem, self.start, self.free = problem, start, free
+        self.coordinates = [Coordinate(*entries[k], float(start[k])) for k in free]
+
+    def mapped(self, position: Floats) -> Floats:
+        """The free entries' values, slopes and bends."""
+        return np.array([each.at(place) for each, place in zip(self.coordinates, position.tolist(), strict=True)]).T
+
+    def values(self, position: Floats) -> Floats:
+        values = self.start.copy()
+        values[self.free] = self.mapped(position)[0]
+        return values
+
+    def _heights(self, positions: Sequence[Floats]) -> Any:
+        points, height = map(self.values, positions), self.problem.height
+        long = len(self.problem.likelihood) > _ROWS_WORTH_THREADS
+        return tasks.in_parallel(height, list(points)) if long else map(height, points)
+
+    def _derivatives(self, position: Floats) -> Derivatives:
+        problem, values, (_, pace, bend) = self.problem, self.values(position), self.mapped(position)
+        slope, curvature = problem.slopes(problem.likelihood, values)  # type: ignore[misc]
+        if problem.prior:
+            own_slope, own_curvature = problem.prior.derivatives(values)
+            slope, curvature = slope + own_slope, curvature + own_curvature
+        slope, curvature = slope[self.free], curvature[self.free][:, self.free]
+        return slope * pace, curvature * pace * pace[:, None] - np.diag(slope * bend)
+
+    def peak(self) -> Peak:
+        origin = np.array([coordinate.origin for coordinate in self.coordinates])
+        with np.errstate(all="ignore"):
+            return maximise(self._heights, origin, self._derivatives if self.problem.slopes else None)
+
+
+def best_estimate(problem: Problem) -> tuple[Problem, Estimate]:
+    """The maximum, with as many parameters shared between the axes as a likelihood-ratio test allows."""
+    apart = climb(problem)
+    split = [name for name, each in problem.parameters.items() if each.form == "axes" and len(each.starts) > 1]
+    if not split:
+        return problem, apart
+    near, top = problem.restarted(apart).parameters, problem.likelihood(problem.model(apart.values))
+
+    def sharing(names: Sequence[str]) -> tuple[float, Problem, Estimate]:
+        """With the test's p-value."""
+        fewer = replace(problem, parameters={name: old.shared() if name in names else old for name, old in near.items()})
+        estimate = climb(fewer)
+        loss = top - problem.likelihood(fewer.model(estimate.values))
+        return chi2_tail(2 * loss, len(apart.values) - len(estimate.values)), fewer, estimate
+
+    if set(split) & {name.partition("[")[0] for name in _prior_names(problem.asked.priors) if "[" in name}:
+        return problem, apart
+    best = sharing(split)
+    if best[0] < SHARING_LEVEL and len(split) > 1:
+        best = max((sharing([name]) for name in split), key=lambda tested: tested[0])
+    return best[1:] if best[0] >= SHARING_LEVEL else (problem, apart)
+
+
+def _prior_names(priors: Any) -> Sequence[str]:
+    """A prior about one axis keeps the axes apart."""
+    return list(getattr(priors, "names", priors) or ())
+
+
+def climb(problem: Problem) -> Estimate:
+    """The maximum that lies uphill of the problem's starts."""
+    if (sample := problem.likelihood.sample()) is not problem.likelihood:
+        problem = problem.restarted(climb(replace(problem, likelihood=sample)))
+    search = _Climb(problem, problem.starts, np.arange(len(problem.limits)))
+    peak = search.peak()
+    values, best = search.values(peak.position), peak.height
     on_bound = np.zeros(len(values), bool)
-    for i, coordinate in enumerate(coordinates):
-        bound = min(coordinate.parameter.low, coordinate.parameter.high, key=lambda bound: abs(bound - values[i]))
+    for i, coordinate in enumerate(search.coordinates):
+        bound = min(coordinate.low, coordinate.high, key=lambda bound: abs(bound - values[i]))
         if abs(bound - values[i]) < abs(bound - coordinate.start) / 2:
-            trial = [*values[:i], bound, *values[i + 1 :]]
-            if (reached := height(trial)) >= best - GAIN:
+            trial = np.concatenate([values[:i], [bound], values[i + 1 :]])
+            if (reached := problem.height(trial)) >= best - GAIN:
                 values, best, on_bound[i] = trial, reached, True
-    slopes = np.array([coordinate.slope(place) for coordinate, place in zip(coordinates, peak.position, strict=True)])
-    return Estimate(parameters, np.array(values), best, _covariance(peak.curvature, slopes, on_bound), peak.converged)
+    cov = _covariance(peak.curvature, search.mapped(peak.position)[1], on_bound, 1e-11 if problem.slopes else 1e-5)
+    return Estimate.of(values, cov, peak.converged)
 
 
-def _covariance(curvature: Floats, slopes: Floats, on_bound: Any) -> Floats:
-    """The inverse curvature, on the parameters' own scale."""
+def _covariance(curvature: Floats, slopes: Floats, on_bound: Any, grain: float) -> Floats:
+    """The inverse curvature, on the parameters' own scale. `grain` is the relative error in the curvature."""
     cov, inside = np.full(curvature.shape, math.nan), np.ix_(~on_bound, ~on_bound)
     if on_bound.all() or not np.isfinite(curvature).all():
         return cov
     scales = np.sqrt(np.maximum(np.abs(np.diagonal(curvature)[~on_bound]), FLAT))
     bends, directions = np.linalg.eigh(curvature[inside] / np.outer(scales, scales))
-    flat = (bends < 1e-5) | (bends < FLAT * np.square(directions.T / scales).sum(axis=1))
+    flat = (bends < grain) | (bends < FLAT * np.square(directions.T / scales).sum(axis=1))
     spread = directions[:, ~flat] / np.sqrt(bends[~flat]) * (slopes[~on_bound] / scales)[:, None]
     found, undetermined = spread @ spread.T, (np.abs(directions[:, flat]) > 0.01).any(axis=1)
     found[undetermined], found[:, undetermined] = 0, 0

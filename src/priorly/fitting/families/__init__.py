@@ -1,0 +1,1 @@
+"""Fitting a belief to independent readings."""

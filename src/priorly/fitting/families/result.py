@@ -1,0 +1,118 @@
+"""The fit of a belief to independent readings."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.families import StudentT, Uniform
+from priorly.beliefs.multivariate import MultivariateNormal, gaussian
+from priorly.beliefs.normal import Normal
+from priorly.beliefs.samples import draws
+from priorly.fitting.estimate import Estimate
+from priorly.fitting.families.independent import Independent
+from priorly.fitting.likelihood_fit import LONG, LikelihoodFit
+from priorly.fitting.search import Problem
+from priorly.statistics.tails import normal_size
+from priorly.summary import Summary, counted
+
+
+@dataclass(frozen=True, eq=False)
+class SampleProblem(Problem):
+    likelihood: Independent
+
+    @property
+    def family(self) -> Any:
+        """What `make` is, without its fixed values."""
+        return self.make.func  # type: ignore[attr-defined]
+
+    def drop(self, estimate: Estimate, tail: float) -> float:
+        model, size = self.model(estimate.values), self.likelihood.size
+        if isinstance(model, Uniform):  # exact, as the gap beyond the last reading is nearly exponential
+            return -math.log(tail) * size / max(size + 1 - len(estimate.values), 1)
+        if isinstance(model, MultivariateNormal) and self._spread_is_known(estimate, model):
+            return normal_size(tail) ** 2 / 2
+        return super().drop(estimate, tail)
+
+    def _spread_is_known(self, estimate: Estimate, model: MultivariateNormal) -> bool:
+        if self.family is MultivariateNormal:
+            return "cov" not in self.parameters
+        moved = estimate.values + 1e-3 * np.nan_to_num(estimate.stderr, posinf=0)
+        return self.height(moved) > -math.inf and np.array_equal(self.model(moved).cov, model.cov)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SampleFit(LikelihoodFit):
+    """Its `residuals` are the standard normal scores that lie as far out as the readings do."""
+
+    _surface: SampleProblem
+    _mixed = 512
+
+    @property
+    def likelihood(self) -> Independent:
+        return self._surface.likelihood
+
+    @property
+    def _weighable(self) -> bool:  # type: ignore[override]
+        return len(self.likelihood.exact[0]) <= 2000
+
+    @cached_property
+    def model_concerns(self) -> tuple[str, ...]:
+        problem, entries = self._surface, len(self._estimate.values)
+        flexible = entries >= len(getattr(self.model, "rules", "..")) and not problem.prior
+        return (self.likelihood.concerns(self.model, flexible) if self.converged else ()) + self._conflict
+
+    @cached_property
+    def predictive(self) -> Belief:
+        """The belief about the next reading, with the parameters' uncertainty."""
+        return self._exact_predictive() or super().predictive
+
+    def _exact_predictive(self) -> Belief | None:
+        problem, model, size = self._surface, self.model, self.likelihood.size
+        if problem.family not in (Normal, MultivariateNormal) or not np.isfinite(self._estimate.stderr).all():
+            return None
+        if problem.family is MultivariateNormal:
+            return self._vector_predictive()
+        if list(problem.parameters) == ["mean"] and isinstance(self.posterior, Normal):
+            return Normal(model.mean, math.hypot(model.sd, self.posterior.sd))
+        if len(problem.parameters) == 2 and not (problem.prior or self._censored or problem.asked.bounds) and size > 1:
+            return StudentT(size - 1, model.mean, model.sd * math.sqrt((size + 1) / (size - 1)))
+        return None
+
+    def _vector_predictive(self) -> Belief:
+        from priorly.fitting.posterior import student_draws
+
+        model, size, free = self.model, self.likelihood.size, self._surface.parameters
+        columns = len(model.mean)
+        of_mean = 0 if "mean" not in free else model.cov / size if size > LONG else self.cov[:columns, :columns]
+        if "cov" not in free or not columns < size <= 100 * columns:
+            return gaussian(model.mean, model.cov + of_mean, model.names, scalar=False)
+        scale = (model.cov + of_mean) * size / (size - columns)
+        return draws(student_draws(model.mean, scale, size - columns), names=model.names)
+
+    @property
+    def _censored(self) -> float:
+        return self.likelihood.below.size + self.likelihood.above.size
+
+    def fields(self) -> dict[str, Any]:
+        own = {"family": type(self.model).__name__, "readings": self.likelihood.size + self._censored}
+        names = {"names": self.likelihood.names} if self.likelihood.names else {}
+        return own | names | {"missing": self.likelihood.missing, "censored": self._censored} | super().fields()
+
+    def summary(self) -> Summary:
+        likelihood, problem = self.likelihood, self._surface
+        facts = [("model", likelihood.predictive(self.model).summary().title)]
+        if self._censored:
+            sides = ((likelihood.below.size, "below"), (likelihood.above.size, "above"))
+            facts.append(("censored", " and ".join(f"{size:,.10g} {side} their value" for size, side in sides if size)))
+        if likelihood.missing:
+            facts.append(("left out", counted(likelihood.missing, "blank row")))
+        if likelihood.names and len(likelihood.names) > 1:
+            facts.append(("columns", ", ".join(f"[{k}] {name}" for k, name in enumerate(likelihood.names))))
+        facts.append(("log likelihood", f"{self.log_likelihood:.2f} (AIC {self.aic:.2f})"))
+        title = f"{'Posterior mode from' if problem.prior else 'Fit to'} {counted(round(likelihood.size + self._censored), 'reading')}"
+        quick = len(likelihood.exact[0]) + len(likelihood.below.values) + len(likelihood.above.values) <= 5000
+        return Summary(title, tuple(facts), self._table(intervals=quick), self.concerns)

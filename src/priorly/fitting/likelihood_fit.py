@@ -1,0 +1,110 @@
+"""The fit of a belief or of a filter's model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief
+from priorly.fitting.result import Fit
+from priorly.fitting.search import Problem, climb
+from priorly.frames.arrays import Floats
+from priorly.statistics.parameters import named
+from priorly.statistics.tails import chi2_tail
+from priorly.summary import Summary, counted
+
+CONFLICT_LEVEL = 1e-3
+LONG = 20_000  # rows, beyond which an estimate far from its bounds is as good as normal
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LikelihoodFit(Fit):
+    """A fit through the `Likelihood` protocol alone."""
+
+    _surface: Problem
+    _mixed = 64  # values of the parameters that the predictive averages over
+    _weighable = False  # whether the likelihood is cheap enough to take at many thousands of values
+
+    def _named(self, entries: Floats) -> dict[str, Any]:
+        return named(self._surface.parameters, entries.tolist())
+
+    @cached_property
+    def model(self) -> Any:
+        """`make(**params)`."""
+        return self._surface.model(self._estimate.values)
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        return self._surface.likelihood.reported(self.model)
+
+    @cached_property
+    def _judged(self) -> tuple[Floats, tuple[str, ...]]:
+        return self._surface.likelihood.residuals(self.model)
+
+    @property
+    def residuals(self) -> Floats:
+        """The standardised innovations under the fitted model."""
+        return self._judged[0]
+
+    @property
+    def model_concerns(self) -> tuple[str, ...]:
+        return self._judged[1] + self._conflict
+
+    @cached_property
+    def _conflict(self) -> tuple[str, ...]:
+        """Whether the data and the priors would each be far better off without the other."""
+        problem, values = self._surface, self._estimate.values
+        if not (problem.prior and self.converged):
+            return ()
+        alone = replace(problem.restarted(self._estimate), asked=problem.asked._replace(priors=None))
+        unaided = climb(alone)
+        if not unaided.converged:
+            return ()
+        loss = alone.height(unaided.values) - alone.height(values) + problem.prior.loss(values)
+        return conflict(loss, len(problem.prior.places))
+
+    @cached_property
+    def posterior(self) -> Belief:
+        from priorly.fitting.posterior import normal_posterior, profiled_posterior
+
+        problem, (low, high) = self._surface, np.transpose(self._surface.limits)
+        room = np.minimum(self._estimate.values - low, high - self._estimate.values)
+        if len(problem.likelihood) > LONG and (room > 20 * self._estimate.stderr).all():
+            return normal_posterior(problem, self._estimate)
+        proper = len(problem.prior.places) == len(low)
+        return profiled_posterior(problem, self._estimate, weighed=proper and self._weighable)
+
+    @cached_property
+    def predictive(self) -> Belief:
+        """The belief about the next reading, with the parameters' uncertainty."""
+        from priorly.fitting.predictive import mixed_over
+
+        problem = self._surface
+        problem.likelihood.predictive(self.model)  # if there is none, this says why
+        return mixed_over(self.posterior, lambda values: problem.likelihood.predictive(problem.model(values)), self._mixed)
+
+    def explained(self) -> Any:
+        """The data under the fitted model: for a filter's model, the smoothed track."""
+        return self._surface.likelihood.explained(self.model)
+
+    def to_frame(self) -> Any:
+        """A Polars frame with each `parameter`, its `estimate` and its `stderr`."""
+        import polars as pl
+
+        return pl.DataFrame(list(self.entries()), ["parameter", "estimate", "stderr"], orient="row")
+
+    def summary(self) -> Summary:
+        facts = ("model", self.model.summary().title), ("log likelihood", f"{self.log_likelihood:.2f}")
+        title = f"Fit to {counted(len(self._surface.likelihood), 'row')}"
+        return Summary(title, facts, self._table(intervals=False), self.concerns)
+
+
+def conflict(loss: float, entries: int) -> tuple[str, ...]:
+    """The concern, if there is one, when data and priors have together given up this much log density to agree."""
+    if chi2_tail(2 * loss, entries) >= CONFLICT_LEVEL:
+        return ()
+    return (
+        "The data contradict the prior, so the estimate is a compromise that neither supports. Check the prior's source "
+        "and units, and compare with a fit without it.",
+    )

@@ -1,0 +1,72 @@
+"""The belief about the next reading: a mixture of the models that the posterior allows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.continuous import Continuous
+from priorly.beliefs.counts import Count
+from priorly.beliefs.multivariate import moments
+from priorly.beliefs.posterior import Posterior
+from priorly.beliefs.samples import Samples, draws
+from priorly.beliefs.table import Table
+from priorly.beliefs.transform import as_table
+from priorly.errors import PriorlyError
+from priorly.frames.arrays import Floats
+from priorly.statistics.charts import Chart
+from priorly.statistics.covariances import square_root
+from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
+
+
+def mixed_over(posterior: Belief, reading_at: Callable[[Floats], Belief], count: int) -> Belief:
+    """The belief about a reading, averaged over about `count` values of the parameters."""
+    parts = []
+    for values in _representatives(posterior, count):
+        try:
+            parts.append(reading_at(values))
+        except (PriorlyError, ValueError, ArithmeticError):  # a normal posterior reaches past what makes a model
+            continue
+    if all(isinstance(part, (Table, Count)) for part in parts):
+        return _mixed_tables([as_table(part) for part in parts])  # type: ignore[arg-type]
+    if all(isinstance(part, Continuous) and (part.sd > 0 if type(part).__name__ == "Normal" else True) for part in parts):
+        if (found := _mixed_densities(parts)) is not None:
+            return found
+    rng = np.random.default_rng(0)
+    return draws(np.concatenate([part.sample(POINTS // len(parts), rng) for part in parts]), names=parts[0].names)
+
+
+def _representatives(posterior: Belief, count: int) -> Floats:
+    """Equally likely rows of values, evenly spread. What the data leave undetermined stays at its estimate."""
+    if isinstance(posterior, Samples):
+        rows = posterior.values.reshape(len(posterior.values), -1)
+        if posterior._weights is None:
+            return rows[:count]
+        order = np.argsort(rows[:, 0])
+        return rows[order[np.searchsorted(posterior.weights[order].cumsum(), (np.arange(count) + 0.5) / count)]]
+    mean, cov = moments(posterior, "posterior")
+    root = square_root(np.where(np.isfinite(cov), cov, 0))
+    ranks = even_ranks(max(len(root), 1), np.random.default_rng(0))[: len(root), :count]
+    return mean + normal_scores()[ranks].T @ root
+
+
+def _mixed_tables(tables: Sequence[Table]) -> Table:
+    weights: dict[Any, float] = defaultdict(float)
+    for table in tables:
+        for outcome, chance in zip(table, table.chances().tolist(), strict=True):
+            weights[outcome] += chance
+    return Table(weights, tables[0].names)
+
+
+def _mixed_densities(parts: Sequence[Any]) -> Belief | None:
+    def log_weight(x: Floats) -> Floats:
+        return np.logaddexp.reduce([np.fmax(part._log_density(x), -math.inf) for part in parts])
+
+    low, high = min(part.support[0] for part in parts), max(part.support[1] for part in parts)
+    if any(part.support != (low, high) for part in parts):  # each edge is a step, which no polynomial follows
+        return None
+    landmarks = np.unique(np.median([part.at_scores(np.linspace(-6, 6, 9)) for part in parts[:16]], axis=0))
+    return Posterior.of(log_weight, Chart.around(low, high, landmarks), landmarks, landmarks)

@@ -1,0 +1,92 @@
+"""Some outputs of a tape, run by NumPy on numbers and arrays that broadcast.
+
+A fit has a few parameters and many readings. Here a step that involves only parameters is taken once and not once for
+each reading, and a small job need not wait for Numba to load.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from priorly.formulas.calculus import ancestry
+from priorly.formulas.tape import Node
+from priorly.kernels.opcodes import Op
+
+BLOCK = 1 << 13  # points at a time, whose temporaries stay in the cache
+
+
+def _where(condition: Any, then: Any, otherwise: Any) -> Any:
+    return np.where(condition, then, otherwise) if np.ndim(condition) else then if condition else otherwise
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "power": operator.pow,
+    "less": lambda a, b: (a < b) * 1.0,
+    "less_equal": lambda a, b: (a <= b) * 1.0,
+    "equal": lambda a, b: (a == b) * 1.0,
+    "where": _where,
+    "trigamma": lambda a: scipy.special.zeta(2, a),
+}
+
+
+def _function(op: Op) -> Callable[..., Any]:
+    name = op.name.lower()
+    return _FUNCTIONS.get(name) or getattr(np, name, None) or getattr(scipy.special, name)
+
+
+def _unscaled(node: Node) -> Node:
+    """A node without the factors of 1 that differentiating leaves."""
+    while node.op == Op.MULTIPLY:
+        ones = [each.op == Op.CONSTANT and each.value == 1 for each in node.operands]
+        if not any(ones):
+            break
+        node = node.operands[ones[0]]
+    return node
+
+
+class Broadcast:
+    """A function from a list of NumPy numbers and arrays to such a list. An output may be one of the inputs itself."""
+
+    def __init__(self, outputs: Sequence[Node], inputs: int) -> None:
+        nodes, outputs = ancestry(outputs), [_unscaled(node) for node in outputs]
+        constants = [node for node in nodes if node.op == Op.CONSTANT]
+        slots = {node.index: int(node.value) for node in nodes if node.op == Op.INPUT}
+        slots |= {node.index: slot for slot, node in enumerate(constants, inputs)}
+        steps = [
+            (node, [_unscaled(each).index for each in node.operands])
+            for node in nodes
+            if node.operands and _unscaled(node) is node
+        ]
+        kept = {*slots, *(node.index for node in outputs)}
+        last_use = {index: node.index for node, operands in steps for index in operands if index not in kept}
+        self._rest: list[Any] = [np.float64(node.value) for node in constants]
+        self._steps, spare = [], list[int]()
+        for node, operands in steps:
+            # A slot is used again at once, so that its array is freed while it is still in the cache.
+            spare += [slots[index] for index in set(operands) if last_use.get(index) == node.index]
+            if not spare:
+                spare.append(inputs + len(self._rest))
+                self._rest.append(None)
+            slots[node.index] = spare.pop()
+            first, second, third, *_ = *(slots[index] for index in operands), -1, -1
+            self._steps.append((_function(node.op), slots[node.index], first, second, third))
+        self._wanted = [slots[node.index] for node in outputs]
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        held = [*inputs, *self._rest]
+        for function, slot, first, second, third in self._steps:
+            if second < 0:
+                held[slot] = function(held[first])
+            elif third < 0:
+                held[slot] = function(held[first], held[second])
+            else:
+                held[slot] = function(held[first], held[second], held[third])
+        return [held[slot] for slot in self._wanted]
