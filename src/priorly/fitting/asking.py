@@ -70,7 +70,8 @@ class Asked(NamedTuple):
             raise unknown("free parameter", name, own)
         supports, found, at = self.prior(own).supports() if self.priors is not None else {}, {}, 0
         for name, parameter in own.items():
-            ranges = [supports[k] for k in range(at, at := at + len(parameter.starts)) if k in supports]
+            places = range(at, at := at + len(parameter.starts))
+            ranges = [supports[place] for place in places if place in supports]
             low, high = limits_of(name, self.bounds.get(name), (parameter.low, parameter.high), *ranges)
             starts = parameter.starts
             if name in self.start:

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from priorly.fitting.priors import Prior
 from priorly.frames.arrays import Floats, frozen
 
 
@@ -36,6 +37,12 @@ class Surface(Protocol):
 
     @property
     def limits(self) -> list[tuple[float, float]]: ...
+
+    @property
+    def prior(self) -> Prior: ...
+
+    def unaided(self, estimate: Estimate) -> tuple[Self, Estimate]:
+        """The surface without its priors, and the peak of that."""
 
     def height(self, values: Floats) -> float:
         """Minus infinity where the values make no model, or one that rules the data out."""

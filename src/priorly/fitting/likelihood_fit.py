@@ -14,7 +14,6 @@ from priorly.statistics.parameters import named
 from priorly.statistics.tails import chi2_tail
 from priorly.summary import Summary, counted
 
-CONFLICT_LEVEL = 1e-3
 LONG = 20_000  # rows, beyond which an estimate far from its bounds is as good as normal
 
 
@@ -49,20 +48,7 @@ class LikelihoodFit(Fit):
 
     @property
     def model_concerns(self) -> tuple[str, ...]:
-        return self._judged[1] + self._conflict
-
-    @cached_property
-    def _conflict(self) -> tuple[str, ...]:
-        """Whether the data and the priors would each be far better off without the other."""
-        problem, values = self._surface, self._estimate.values
-        if not (problem.prior and self.converged):
-            return ()
-        alone = replace(problem.restarted(self._estimate), asked=problem.asked._replace(priors=None))
-        unaided = climb(alone)
-        if not unaided.converged:
-            return ()
-        loss = alone.height(unaided.values) - alone.height(values) + problem.prior.loss(values)
-        return conflict(loss, len(problem.prior.places))
+        return self._judged[1]
 
     @cached_property
     def posterior(self) -> Belief:
@@ -82,7 +68,9 @@ class LikelihoodFit(Fit):
 
         problem = self._surface
         problem.likelihood.predictive(self.model)  # if there is none, this says why
-        return mixed_over(self.posterior, lambda values: problem.likelihood.predictive(problem.model(values)), self._mixed)
+        return mixed_over(
+            self.posterior, lambda values: problem.likelihood.predictive(problem.model(values)), self._mixed
+        )
 
     def explained(self) -> Any:
         """The data under the fitted model: for a filter's model, the smoothed track."""
@@ -98,13 +86,3 @@ class LikelihoodFit(Fit):
         facts = ("model", self.model.summary().title), ("log likelihood", f"{self.log_likelihood:.2f}")
         title = f"Fit to {counted(len(self._surface.likelihood), 'row')}"
         return Summary(title, facts, self._table(intervals=False), self.concerns)
-
-
-def conflict(loss: float, entries: int) -> tuple[str, ...]:
-    """The concern, if there is one, when data and priors have together given up this much log density to agree."""
-    if chi2_tail(2 * loss, entries) >= CONFLICT_LEVEL:
-        return ()
-    return (
-        "The data contradict the prior, so the estimate is a compromise that neither supports. Check the prior's source "
-        "and units, and compare with a fit without it.",
-    )

@@ -41,7 +41,9 @@ def _even_scores(dimensions: int) -> Floats:
 def normal_posterior(surface: Surface, estimate: Estimate) -> Belief:
     """The normal with the estimates' covariance, widened until it has their 95% intervals in a small sample."""
     widening = 2 * surface.drop(estimate, 0.05) / normal_size(0.05) ** 2
-    return gaussian(estimate.values, np.where(np.isnan(estimate.cov), 0, estimate.cov) * widening, tuple(surface.labels))
+    return gaussian(
+        estimate.values, np.where(np.isnan(estimate.cov), 0, estimate.cov) * widening, tuple(surface.labels)
+    )
 
 
 def student_draws(mean: Floats, cov: Floats, freedom: float) -> Floats:
@@ -56,7 +58,11 @@ def student_draws(mean: Floats, cov: Floats, freedom: float) -> Floats:
 
 def student_posterior(surface: Surface, estimate: Estimate, freedom: float) -> Belief:
     """For parameters that would be normal if the noise were known."""
-    if len(estimate.values) > MOST_SAMPLED or freedom > 200 or not (np.isfinite(estimate.cov).all() and estimate.stderr.all()):
+    if (
+        len(estimate.values) > MOST_SAMPLED
+        or freedom > 200
+        or not (np.isfinite(estimate.cov).all() and estimate.stderr.all())
+    ):
         return normal_posterior(surface, estimate)
     return _held(student_draws(estimate.values, estimate.cov, freedom), None, surface.labels, surface.height)
 
@@ -114,6 +120,8 @@ def _weights(
     surface: Surface, points: Floats, standard: Floats, joint: Floats, stretches: Callable[[Floats], Floats]
 ) -> Floats:
     stretch = stretches(joint)
-    logs = np.array([surface.height(point) if own > 0 else -math.inf for point, own in zip(points, stretch, strict=True)])
+    logs = np.array(
+        [surface.height(point) if own > 0 else -math.inf for point, own in zip(points, stretch, strict=True)]
+    )
     logs += np.square(standard).sum(axis=1) / 2
     return np.exp(logs - logs.max()) * stretch

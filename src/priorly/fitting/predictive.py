@@ -32,9 +32,8 @@ def mixed_over(posterior: Belief, reading_at: Callable[[Floats], Belief], count:
             continue
     if all(isinstance(part, (Table, Count)) for part in parts):
         return _mixed_tables([as_table(part) for part in parts])  # type: ignore[arg-type]
-    if all(isinstance(part, Continuous) and (part.sd > 0 if type(part).__name__ == "Normal" else True) for part in parts):
-        if (found := _mixed_densities(parts)) is not None:
-            return found
+    if all(isinstance(part, Continuous) for part in parts) and (found := _mixed_densities(parts)) is not None:
+        return found
     rng = np.random.default_rng(0)
     return draws(np.concatenate([part.sample(POINTS // len(parts), rng) for part in parts]), names=parts[0].names)
 
@@ -69,4 +68,6 @@ def _mixed_densities(parts: Sequence[Any]) -> Belief | None:
     if any(part.support != (low, high) for part in parts):  # each edge is a step, which no polynomial follows
         return None
     landmarks = np.unique(np.median([part.at_scores(np.linspace(-6, 6, 9)) for part in parts[:16]], axis=0))
+    if len(landmarks) < 5:
+        return None
     return Posterior.of(log_weight, Chart.around(low, high, landmarks), landmarks, landmarks)

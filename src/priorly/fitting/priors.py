@@ -139,6 +139,14 @@ class Prior:
             curvature[np.ix_(term.places, term.places)] = inverse @ own_curvature @ inverse.T
         return slope, curvature
 
+    def about(self, place: int) -> Belief:
+        """The prior of one entry, or the normal with its moments."""
+        for term in self.together:
+            if place in term.places:
+                k = term.places.tolist().index(place)
+                return Normal(term.mean[k], float(np.linalg.norm(term.root[:, k])))
+        return next(each.belief for each in self.separate if place in each.places)
+
     def supports(self) -> dict[int, tuple[float, float]]:
         """The range to which an entry's prior confines it."""
         return {place: term.belief.support for term in self.separate for place in term.places.tolist()}

@@ -66,7 +66,11 @@ class Profile:
             return guess if inner.distance < guess < 5 * inner.distance else 5 * inner.distance
         if inner.distance < guess < outer.distance and (turn < 8 or turn % 2):
             return guess
-        return max(math.sqrt(inner.distance * outer.distance), outer.distance / 10) if turn % 2 else (inner.distance + outer.distance) / 2
+        return (
+            max(math.sqrt(inner.distance * outer.distance), outer.distance / 10)
+            if turn % 2
+            else (inner.distance + outer.distance) / 2
+        )
 
     def _try(self, distance: float, inner: _Trial) -> _Trial:
         values = inner.values.copy()
@@ -77,3 +81,42 @@ class Profile:
 
 def _distance(trial: _Trial) -> float:
     return trial.distance
+
+
+class Weighing(NamedTuple):
+    """One entry's prior, profile likelihood and profile posterior, for a picture."""
+
+    surface: Surface
+    estimate: Estimate
+    entry: int
+
+    @property
+    def label(self) -> str:
+        return self.surface.labels[self.entry]
+
+    def curves(self) -> dict[str, tuple[Floats, Floats]]:
+        """Values and densities. The likelihood is scaled to an area of 1, as the others have."""
+        posterior = _outline(self.surface, self.estimate, self.entry)
+        reach = 4 * np.ptp(posterior[0])
+        alone, unaided = self.surface.unaided(self.estimate)
+        likelihood = _outline(alone, unaided, self.entry, (posterior[0][0] - reach, posterior[0][-1] + reach))
+        prior, both = self.surface.prior.about(self.entry), np.concatenate([posterior[0], likelihood[0]])
+        shown = np.clip(prior.interval(0.99), both.min() - reach / 3, both.max() + reach / 3)
+        values = np.linspace(min(both.min(), shown[0]), max(both.max(), shown[1]), 400)
+        return {"prior": (values, prior.pdf(values)), "likelihood": likelihood, "posterior": posterior}
+
+
+def _outline(
+    surface: Surface, estimate: Estimate, entry: int, otherwise: tuple[float, float] | None = None
+) -> tuple[Floats, Floats]:
+    """A profile as a density, out to where it is negligible, or to `otherwise` if it never is."""
+    centre, sides = estimate.values[entry], []
+    for side, fallback in zip((-1, 1), otherwise or (centre - abs(centre), centre + abs(centre)), strict=True):
+        end, values, found = Profile(surface, estimate, entry, side).end(5.5), estimate.values, []
+        for value in centre + ((end if math.isfinite(end) else fallback) - centre) * np.linspace(0, 1, 30) ** 1.5:
+            values, height = surface.highest(np.where(np.arange(len(values)) == entry, value, values), entry)
+            found.append((value, height))
+        sides += found
+    places, heights = np.transpose(sorted(sides))
+    density = np.exp(np.nan_to_num(heights - heights[np.isfinite(heights)].max(initial=-1e300), posinf=0))
+    return places, density / (np.trapezoid(density, places) or 1.0)

@@ -4,15 +4,18 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from priorly.beliefs.belief import Belief
 from priorly.errors import unknown
 from priorly.fitting.estimate import Estimate, Surface
-from priorly.fitting.profile import Profile
+from priorly.fitting.profile import Profile, Weighing
 from priorly.frames.arrays import Floats, probability
+from priorly.statistics.tails import chi2_tail
 from priorly.summary import MOST_ROWS, Summarised, plus_minus
 
+CONFLICT_LEVEL = 1e-3
 _MOST_NAMED = 4
 
 
@@ -95,7 +98,26 @@ class Fit(Summarised):
     @property
     def concerns(self) -> tuple[str, ...]:
         """What casts doubt on the estimates, and then on the model."""
-        return self.estimate_concerns + self.model_concerns
+        return self.estimate_concerns + self._conflict + self.model_concerns
+
+    @cached_property
+    def _conflict(self) -> tuple[str, ...]:
+        """Whether the data and the priors would each be far better off without the other."""
+        prior, values = self._surface.prior, self._estimate.values
+        if not (prior and self.converged):
+            return ()
+        alone, unaided = self._surface.unaided(self._estimate)
+        loss = alone.height(unaided.values) - alone.height(values) + prior.loss(values)
+        if not (unaided.converged and loss < math.inf and chi2_tail(2 * loss, len(prior.places)) < CONFLICT_LEVEL):
+            return ()
+        return (
+            "The data contradict the prior, so the estimate is a compromise that neither supports. Check the prior's "
+            "source and units, and compare with a fit without it.",
+        )
+
+    def weighings(self) -> list[Weighing]:
+        """For each entry that has a prior, how that and the likelihood make up the posterior."""
+        return [Weighing(self._surface, self._estimate, entry) for entry in sorted(self._surface.prior.places)]
 
     @property
     def estimate_concerns(self) -> tuple[str, ...]:
@@ -133,13 +155,17 @@ class Fit(Summarised):
         if not (intervals and self.converged and len(rows) <= MOST_ROWS):
             return ("parameter", "estimate ± stderr"), *rows
         ranges = (_range(*self.interval(name)) for name, _ in rows)
-        return ("parameter", "estimate ± stderr", "95% interval"), *((*row, ends) for row, ends in zip(rows, ranges, strict=True))
+        return ("parameter", "estimate ± stderr", "95% interval"), *(
+            (*row, ends) for row, ends in zip(rows, ranges, strict=True)
+        )
 
 
 def _range(low: float, high: float) -> str:
     if not math.isfinite(high - low):
         return f"{low:.3g} to {high:.3g}"
-    return " to ".join(plus_minus(end, min((high - low) / 4, abs(end) or math.inf)).partition(" ±")[0] for end in (low, high))
+    return " to ".join(
+        plus_minus(end, min((high - low) / 4, abs(end) or math.inf)).partition(" ±")[0] for end in (low, high)
+    )
 
 
 def listed(names: list[str]) -> str:

@@ -77,12 +77,18 @@ class Problem:
         size, known = getattr(self.likelihood, "size", len(self.likelihood)), normal_size(tail) ** 2 / 2
         told = float(len(estimate.values))  # how many entries the data tell, and not the priors
         if self.prior:
-            told -= np.nansum(np.where(np.isinf(estimate.cov), 0, estimate.cov) * self.prior.derivatives(estimate.values)[1])
+            told -= np.nansum(
+                np.where(np.isinf(estimate.cov), 0, estimate.cov) * self.prior.derivatives(estimate.values)[1]
+            )
         if told <= 1:
             return known
         size = max(size, 2)
         student = size / 2 * math.log1p(scipy.special.stdtrit(size - 1, tail / 2) ** 2 / (size - 1))
         return known + min(told - 1, 1) * (student - known)
+
+    def unaided(self, estimate: Estimate) -> tuple[Self, Estimate]:
+        alone = replace(self.restarted(estimate), asked=self.asked._replace(priors=None))
+        return alone, climb(alone)
 
     def restarted(self, estimate: Estimate) -> Self:
         """The problem, starting from an estimate. An entry on its bound keeps its old start, so that it can leave."""
@@ -140,7 +146,9 @@ def best_estimate(problem: Problem) -> tuple[Problem, Estimate]:
 
     def sharing(names: Sequence[str]) -> tuple[float, Problem, Estimate]:
         """With the test's p-value."""
-        fewer = replace(problem, parameters={name: old.shared() if name in names else old for name, old in near.items()})
+        fewer = replace(
+            problem, parameters={name: old.shared() if name in names else old for name, old in near.items()}
+        )
         estimate = climb(fewer)
         loss = top - problem.likelihood(fewer.model(estimate.values))
         return chi2_tail(2 * loss, len(apart.values) - len(estimate.values)), fewer, estimate

@@ -1,5 +1,6 @@
 """The mean and covariance of many readings, in one accurate pass."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,6 +38,12 @@ def moments(values: NDArray[Any], counts: Floats | None = None) -> Moments:
         sums, products = map(sum, zip(*tasks.in_parallel(partial(_sums, shift), shares), strict=True))
     offset = sums / total
     return Moments(total, shift + offset, products / total - np.multiply.outer(offset, offset))
+
+
+def spread_evenly(rows: int, count: int) -> NDArray[np.intp]:
+    """`count` of so many rows, in order, and in step with no cycle in the data."""
+    jitter = np.arange(count) * ((math.sqrt(5) - 1) / 2)
+    return ((np.arange(count) + (jitter - np.floor(jitter))) * (rows / count)).astype(np.intp).clip(max=rows - 1)
 
 
 def _sums(shift: Any, values: NDArray[Any]) -> tuple[Any, Any]:

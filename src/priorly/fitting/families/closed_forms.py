@@ -39,7 +39,11 @@ def _normal(known: Known, names: tuple[str, str] = ("mean", "sd")) -> Guess:
     centre = fixed.get(names[0], mean)
     sd = fixed.get(names[1], math.sqrt(max(var, 0) + (mean - centre) ** 2))
     if priors is None:
-        variances = [sd * sd / share or math.nan for name, share in zip(names, (count, 2 * count), strict=True) if name not in fixed]
+        variances = [
+            sd * sd / share or math.nan
+            for name, share in zip(names, (count, 2 * count), strict=True)
+            if name not in fixed
+        ]
         return Guess([centre, sd], np.diag(variances))
     prior = priors.get(names[0]) if isinstance(priors, Mapping) and len(priors) == 1 else None
     if type(prior) is Normal and prior.sd > 0 and sd > 0 and names[1] in fixed:

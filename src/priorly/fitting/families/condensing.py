@@ -34,7 +34,13 @@ def check_support(family: Any, support: tuple[float, float], readings: Readings)
         return
     values, _, sides = readings.rows
     sides = 0 if sides is None else sides
-    ends = f"between {low:g} and {high:g}" if high < math.inf else f"above {low:g}" if open_ended else f"of {low:g} or more"
+    ends = (
+        f"between {low:g} and {high:g}"
+        if high < math.inf
+        else f"above {low:g}"
+        if open_ended
+        else f"of {low:g} or more"
+    )
     cause = f"but {family.__name__} gives only {'whole ' * counting}numbers {ends}"
     if open_ended and (values == low).any():
         cause += "; give a reading below a limit of detection as that limit, and mark it as left-censored"

@@ -39,7 +39,12 @@ def fit_family(family: Any, data: Any, asked: Asked, **options: Any) -> SampleFi
     if family not in GUESSES:
         raise InputError(f"{family.__name__} has no parameters that are known to fit; pass a function that makes one")
     asked.check(Signature(family.rules, ()))
-    fixed, readings = _checked(family, asked.fixed), read(data, vectors=False, **options)
+    return fit_readings(family, read(data, vectors=False, **options), asked)
+
+
+def fit_readings(family: Any, readings: Readings, asked: Asked) -> SampleFit:
+    """A family about one number, by its closed form where that applies."""
+    fixed = _checked(family, asked.fixed)
     support = (0.0, fixed.get("n", 1.0)) if issubclass(family, Binomial) else family.support
     check_support(family, support, readings)
     free = [name for name in family.rules if name not in fixed]
@@ -82,7 +87,9 @@ def _checked(family: Any, fixed: dict[str, Any]) -> dict[str, float]:
     found = {name: number(value, f"fixed[{name!r}]") for name, value in fixed.items()}
     for name, value in found.items():
         if not family.rules[name].holds(value) or (name, value) == ("sd", 0):
-            raise InputError(f"{name} is fixed at {value:g}, but must be {family.rules[name].words.replace('0 or more', 'above 0')}")
+            raise InputError(
+                f"{name} is fixed at {value:g}, but must be {family.rules[name].words.replace('0 or more', 'above 0')}"
+            )
     return found
 
 
@@ -103,7 +110,7 @@ def _guess(family: Any, readings: Readings, fixed: dict[str, float], priors: Any
 
 
 def _as_if_exact(family: Any, readings: Readings, fixed: dict[str, float]) -> Known:
-    """Something to start from: the readings with each limit in place of its own, and given a spread if they lack one."""
+    """Something to start from: the readings with their limits taken as exact, and given a spread if they lack one."""
     values = np.concatenate([tally.values for tally in (readings.exact, readings.below, readings.above)])
     low, high = (0, math.inf) if issubclass(family, Count) else family.support
     values = values[(values > low) & (values < high)]

@@ -18,8 +18,9 @@ from priorly.checks.order import judge_order
 from priorly.errors import InputError
 from priorly.fitting.families.condensing import condensed
 from priorly.fitting.families.judging import judge_shape
-from priorly.fitting.families.readings import KEPT, Readings, Rows, Tally, spread_evenly
+from priorly.fitting.families.readings import KEPT, Readings, Rows, Tally
 from priorly.frames.arrays import Floats, frozen
+from priorly.statistics.moments import spread_evenly
 
 _SAMPLE = 1 << 13
 
@@ -31,7 +32,9 @@ class Independent:
         self.names, self.outcomes, self.missing = readings.names, readings.outcomes, readings.missing
         self.size = readings.exact.size  # which says how small a sample this is
         self.exact = self._condensed(family, readings)
-        self.below, self.above = (each.distinct() if len(each.values) else each for each in (readings.below, readings.above))
+        self.below, self.above = (
+            each.distinct() if len(each.values) else each for each in (readings.below, readings.above)
+        )
         self._rows = self.excerpt = readings.rows
         if readings.long:
             self.excerpt = readings.rows.at(spread_evenly(len(self), KEPT))
@@ -119,7 +122,9 @@ def _thinned(tally: Tally, share: float) -> Tally:
     if len(tally.values) <= _SAMPLE // 4:
         return tally
     part = tally.at(spread_evenly(len(tally.values), math.ceil(share * len(tally.values))))
-    return Tally(part.values, (np.ones(len(part.values)) if part.counts is None else part.counts) * (tally.size / part.size))
+    return Tally(
+        part.values, (np.ones(len(part.values)) if part.counts is None else part.counts) * (tally.size / part.size)
+    )
 
 
 def _below(belief: Belief, x: Floats) -> Floats:
@@ -135,4 +140,6 @@ def _scores(belief: Belief, values: Floats) -> Floats:
     x = np.nan_to_num(values)
     own = 0 if isinstance(belief, Continuous) else np.exp(belief._log_density(x)) / 2
     lower, upper = _below(belief, x) + own, _above(belief, x) + own
-    return np.where(np.isnan(values), math.nan, np.copysign(scipy.special.ndtri(np.minimum(lower, upper)), lower - upper))
+    return np.where(
+        np.isnan(values), math.nan, np.copysign(scipy.special.ndtri(np.minimum(lower, upper)), lower - upper)
+    )

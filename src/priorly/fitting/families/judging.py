@@ -27,7 +27,10 @@ class Observed(NamedTuple):
 def observed(rows: Rows) -> Observed:
     """By the product limit of Kaplan and Meier, from whichever end has fewer censored readings."""
     values, counts, sides = rows.at(rows.present())
-    counts, sides = np.ones(len(values)) if counts is None else counts, np.zeros(len(values)) if sides is None else sides
+    counts, sides = (
+        np.ones(len(values)) if counts is None else counts,
+        np.zeros(len(values)) if sides is None else sides,
+    )
     way = -1 if counts @ sides < 0 else 1
     places, which = np.unique(way * values, return_inverse=True)
     exact, behind, every = (np.bincount(which, counts * kept, len(places)) for kept in (sides == 0, sides == -way, 1))

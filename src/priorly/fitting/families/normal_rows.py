@@ -28,13 +28,17 @@ def fit_normal_rows(readings: Readings, asked: Asked) -> SampleFit:
     fixed, patterns = {"names": readings.names} | asked.fixed, likelihood.exact
     closed = bool(patterns.present.all()) and asked.priors is None and not asked.bounds
     if size > (most := MOST_COLUMNS if closed else MOST_SEARCHED):
-        raise InputError(f"data has {size:,} columns; the limit is {most:,}" + " with blanks, priors or bounds" * (not closed))
+        raise InputError(
+            f"data has {size:,} columns; the limit is {most:,}" + " with blanks, priors or bounds" * (not closed)
+        )
     titles = [f"column {name!r}" for name in readings.names or range(size)]
     mean, cov = _moments(patterns, fixed, titles)
     upper, sd = ~np.tri(size, k=-1, dtype=bool), np.sqrt(cov.diagonal())
     own = {
         "mean": Parameter(tuple(mean.tolist()), scales=tuple(sd.tolist()), form="vector"),
-        "cov": Parameter(tuple(cov[upper].tolist()), scales=tuple((sd * sd[:, None] / 4)[upper].tolist()), form="symmetric"),
+        "cov": Parameter(
+            tuple(cov[upper].tolist()), scales=tuple((sd * sd[:, None] / 4)[upper].tolist()), form="symmetric"
+        ),
     }
     own = {name: parameter for name, parameter in own.items() if name not in fixed}
     free, parameters = slice(size * ("mean" in fixed), size if "cov" in fixed else None), asked.applied(own)
@@ -43,7 +47,9 @@ def fit_normal_rows(readings: Readings, asked: Asked) -> SampleFit:
     if not closed:
         return SampleFit(problem, climb(problem))
     stderr = np.sqrt(vectors.moment_variances(cov, likelihood.size)[free])
-    return SampleFit(problem, Estimate(np.array(starts(own)), stderr, partial(vectors.moment_cov, cov, likelihood.size, free)))
+    return SampleFit(
+        problem, Estimate(np.array(starts(own)), stderr, partial(vectors.moment_cov, cov, likelihood.size, free))
+    )
 
 
 def _moments(patterns: Patterns, fixed: dict[str, Any], titles: list[str]) -> tuple[Floats, Floats]:

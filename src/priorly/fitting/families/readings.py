@@ -74,12 +74,6 @@ class Rows(NamedTuple):
         return Tally(self.values, self.counts).at(self.present() & (self.sides == side))
 
 
-def spread_evenly(rows: int, count: int) -> Any:
-    """`count` of so many rows, in order, and in step with no cycle in the data."""
-    jitter = np.arange(count) * ((math.sqrt(5) - 1) / 2)
-    return ((np.arange(count) + (jitter - np.floor(jitter))) * (rows / count)).astype(np.intp).clip(max=rows - 1)
-
-
 class Readings:
     """What a fit needs of the data. Long data are looked at where they lie, and only `excerpt` is a copy."""
 

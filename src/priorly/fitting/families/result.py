@@ -63,7 +63,7 @@ class SampleFit(LikelihoodFit):
     def model_concerns(self) -> tuple[str, ...]:
         problem, entries = self._surface, len(self._estimate.values)
         flexible = entries >= len(getattr(self.model, "rules", "..")) and not problem.prior
-        return (self.likelihood.concerns(self.model, flexible) if self.converged else ()) + self._conflict
+        return self.likelihood.concerns(self.model, flexible) if self.converged else ()
 
     @cached_property
     def predictive(self) -> Belief:
@@ -113,6 +113,7 @@ class SampleFit(LikelihoodFit):
         if likelihood.names and len(likelihood.names) > 1:
             facts.append(("columns", ", ".join(f"[{k}] {name}" for k, name in enumerate(likelihood.names))))
         facts.append(("log likelihood", f"{self.log_likelihood:.2f} (AIC {self.aic:.2f})"))
-        title = f"{'Posterior mode from' if problem.prior else 'Fit to'} {counted(round(likelihood.size + self._censored), 'reading')}"
+        readings = counted(round(likelihood.size + self._censored), "reading")
+        title = f"Posterior mode from {readings}" if problem.prior else f"Fit to {readings}"
         quick = len(likelihood.exact[0]) + len(likelihood.below.values) + len(likelihood.above.values) <= 5000
         return Summary(title, tuple(facts), self._table(intervals=quick), self.concerns)

@@ -73,7 +73,7 @@ class Patterns(NamedTuple):
         return mean, (weights * (np.diagonal(self.covs, axis1=1, axis2=2) + (self.means - mean) ** 2)).sum(axis=0)
 
     def expectation_maximised(self, names: list[str]) -> tuple[Floats, Floats]:
-        """Close to the maximum, by filling each blank with its distribution given the rest of its row, over and over."""
+        """Close to the maximum, by filling in each blank's distribution given the rest of its row, over and over."""
         (mean, variances), shares = self.by_column(), self.totals / self.totals.sum()
         cov, sd = np.diag(variances), np.sqrt(variances)
         for _ in range(_MOST_ROUNDS):
@@ -106,7 +106,10 @@ def refuse_singular(cov: Floats, names: list[str]) -> None:
 def moment_variances(cov: Floats, count: float) -> Floats:
     """Of the mean's and the upper triangle's entries, as fitted to complete rows."""
     variances = cov.diagonal()
-    return np.concatenate([variances, (variances * variances[:, None] + cov * cov)[~np.tri(len(cov), k=-1, dtype=bool)]]) / count
+    return (
+        np.concatenate([variances, (variances * variances[:, None] + cov * cov)[~np.tri(len(cov), k=-1, dtype=bool)]])
+        / count
+    )
 
 
 def moment_cov(cov: Floats, count: float, free: slice) -> Floats:
@@ -129,7 +132,9 @@ class NormalRows(Independent):
     def __call__(self, model: Any) -> float:
         belief = self.belief(model)
         if not isinstance(belief, MultivariateNormal) or belief.dims != self.exact.means.shape[1:]:
-            raise InputError(f"make must return a MultivariateNormal about the data's {self.exact.means.shape[1]} columns")
+            raise InputError(
+                f"make must return a MultivariateNormal about the data's {self.exact.means.shape[1]} columns"
+            )
         try:
             return self.exact.log_likelihood(belief.mean, belief.cov)
         except np.linalg.LinAlgError:

@@ -1,0 +1,125 @@
+"""`fit_curve`: check what was asked, read the points, search, and report."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from priorly.errors import InputError, unknown
+from priorly.fitting.asking import Asked, Bounds, Signature, check_start, limits_of
+from priorly.fitting.curves.descent import Box
+from priorly.fitting.curves.function import Call, curve_of, formula
+from priorly.fitting.curves.points import Source, read
+from priorly.fitting.curves.problem import CurveProblem
+from priorly.fitting.curves.residuals import Layout, Residuals
+from priorly.fitting.curves.result import CurveFit
+from priorly.fitting.priors import Prior
+from priorly.formulas.parsing import Formula
+from priorly.frames.arrays import Floats, number
+from priorly.summary import counted
+
+
+def fit_curve(
+    f: Any,
+    x: Any,
+    y: Any,
+    start: Mapping[str, float],
+    sd: Any = None,
+    fixed: Mapping[str, Any] | None = None,
+    priors: Any = None,
+    bounds: Bounds | None = None,
+    *,
+    x_sd: Any = None,
+    by: Any = None,
+    shared: Sequence[str] = (),
+) -> CurveFit:
+    """The parameters that bring `f(x, **params)`, or a formula, closest to y. `start` names the free ones.
+
+    `sd` is the noise in y, for all points or for each, and is estimated if it is not given. `x_sd` is that in x. With
+    `by`, a label for each point, each group has its own parameters but for those in `shared`. `fixed`, `priors` and
+    `bounds` are as for `fit`. For several variables, x is a table or a 2-D array.
+
+    >>> line = fit_curve("a + b*x", [1, 2, 3, 4], [3.1, 4.9, 7.1, 8.9], {"a": 0, "b": 1})
+    >>> round(line.params["b"], 6), line.dof
+    (1.96, 2)
+    """
+    asked, function = Asked.of(start, fixed, priors, bounds), formula(f) if isinstance(f, str) else f
+    if not callable(function):
+        raise InputError(f"f must be a function or a formula, not a {type(f).__name__}")
+    points, source = read(x, y, sd, x_sd, by, function.names if isinstance(function, Formula) else None)
+    layout = _layout(function, asked, source, shared)
+    if isinstance(function, Formula):
+        asked = asked._replace(fixed={name: number(value, f"fixed[{name!r}]") for name, value in asked.fixed.items()})
+    prior = Prior(asked.priors, layout.owners, layout.labels)
+    if len(points.y) < (needed := len(layout.labels) + (sd is None)) and not (prior and sd is not None):
+        what = counted(len(layout.labels), "parameter") + " and the noise" * (sd is None)
+        raise InputError(f"there are too few points, {len(points.y):,}: it takes {needed:,} to fit {what}")
+    values, box = _starts(asked, layout, prior)
+    with np.errstate(all="ignore"):
+        call = Call(function, source.form, tuple(layout.names), asked.fixed)
+        curve = curve_of(call, points.x, values[layout.places(0)].tolist(), points.sizes)
+        problem = CurveProblem(Residuals(curve, points, layout), box, prior)
+        if (solution := problem.solve(values)) is None:
+            raise _undefined(problem, values, source)
+    title = (
+        f
+        if isinstance(f, str)
+        else f"{getattr(f, '__name__', 'f').replace('<lambda>', 'f')}(x, {', '.join(layout.names)})"
+    )
+    return CurveFit(problem, solution.estimate, solution, source, title)
+
+
+def _layout(function: Any, asked: Asked, source: Source, shared: Sequence[str]) -> Layout:
+    """A start may be for one group alone, as in rate[a]."""
+    names = dict.fromkeys(str(name).partition("[")[0] if source.groups else name for name in asked.start)
+    if isinstance(function, Formula):
+        taken = [name for name in function.names if name not in source.form.names]
+        if len(taken) == len(function.names) and len(taken) > len(names) + len(asked.fixed):
+            raise InputError(f"the formula's variable must be called x; it has {', '.join(taken)}")
+        signature = Signature(taken, taken)
+    else:
+        signature = Signature.of(function, skipped=1)
+    asked._replace(start=names).check(signature)
+    if not names:
+        raise InputError("there is nothing to fit: name the free parameters in start")
+    shared = [shared] if isinstance(shared, str) else list(shared or ())
+    for name in (name for name in shared if name not in names):
+        raise unknown("free parameter to share called", name, names)
+    if shared and not source.groups:
+        raise InputError("shared needs by, to say which group each point is in")
+    return Layout(list(names), source.groups, shared)
+
+
+def _starts(asked: Asked, layout: Layout, prior: Prior) -> tuple[Floats, Box | None]:
+    """Each entry's start, and the bounds if there are any."""
+    given = {name: number(value, f"start[{name!r}]") for name, value in asked.start.items()}
+    if layout.split or asked.bounds:
+        for name in (given.keys() | asked.bounds.keys()) - {*layout.labels, *layout.names}:
+            raise unknown("free parameter", name, layout.labels)
+    pairs = list(zip(layout.labels, layout.owners, strict=True))
+    for label in (label for label, name in pairs if label not in given and name not in given):
+        raise InputError(f"{label} needs a value in start")
+    values, supports = np.array([given[label if label in given else name] for label, name in pairs]), prior.supports()
+    if not (asked.bounds or supports):
+        return values, None
+    limits, everywhere = np.empty((2, len(pairs))), (-math.inf, math.inf)
+    for k, (label, name) in enumerate(pairs):
+        low, high = limits[:, k] = limits_of(
+            name, asked.bounds.get(label, asked.bounds.get(name)), supports.get(k, everywhere)
+        )
+        check_start(name, values[k], low, high)
+    return values, (limits[0], limits[1])
+
+
+def _undefined(problem: CurveProblem, values: Floats, source: Source) -> InputError:
+    errors = problem.residuals.raw(values)
+    if (defined := np.abs(errors) < 1e150).all():
+        return InputError("the priors rule the start out, or the curve has no slope there; give another start")
+    point = defined.argmin()
+    found = problem.residuals.points.y[point] - errors[point]
+    where = f"{source.x_name} = {problem.residuals.points.x[0][point]:g}"
+    return InputError(
+        f"at the start, the curve is {found:g} at {where}; give another start, or leave that point out",
+        source.row(point),
+    )

@@ -1,0 +1,1 @@
+"""Fitting a curve by least squares."""

@@ -1,0 +1,151 @@
+"""Least squares within bounds, by Levenberg and Marquardt's steps in a trust region."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorly.fitting.curves.triangles import System
+from priorly.frames.arrays import Floats
+
+MOST_STEPS = 2000
+_ROUNDING = 4e-16
+_CLOSE, _NEGLIGIBLE = 1e-8, 1e-15  # squared distances from the minimum, in standard errors
+
+
+class Local(NamedTuple):
+    """A sum of squares at some values, and the linear problem that stands for it nearby."""
+
+    values: Floats
+    cost: float
+    system: System
+    norms: Floats  # of the system's columns, one for each entry
+    unit: float  # what one standard error adds to the cost
+
+
+class Bottom(NamedTuple):
+    values: Floats
+    local: Local  # at most a negligible step away
+    held: Any  # which entries a bound holds, or None if there are no bounds
+    converged: bool
+    steps: int
+
+
+Linearise = Callable[[Floats], Local | None]  # None where the curve is undefined
+Box = tuple[Floats, Floats]
+
+
+class Style(NamedTuple):
+    """How to search. Where one way ends on a plain or in a side valley, another may not."""
+
+    boldness: float = 1.0  # how far the first step may go, as a share of the start
+    linear: Any = None  # the entries to solve for exactly after each step (variable projection)
+
+
+PLAIN = Style()
+
+
+def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, style: Style) -> Bottom | None:
+    """Go downhill, unless the start is undefined. `grain` is the relative error of the derivatives.
+
+    The search ends by how far the minimum is, as the slope tells it. The cost itself can tell only half the digits.
+    """
+    linearise = linearise if style.linear is None else partial(_projected, linearise, style.linear, grain)
+    if (here := linearise(start)) is None:
+        return None
+    region, before, held = _Region(here, style), math.inf, None
+    for steps in range(MOST_STEPS):
+        values, system = here.values, here.system
+        if box and (held := _held(system, values, *box)).any():
+            system = system.without(held)
+        step, left = system.solved()
+        if not (size := region.size(step)) <= region.radius and _singular(system, here.norms, grain):
+            step = _ridged(system, here.norms, grain)
+            left, size = system.gain(step), region.size(step)
+        error = _ROUNDING * _length(here.norms * values)  # in the residuals
+        noise = error * (error + math.sqrt(abs(here.cost))) + _ROUNDING * abs(here.cost)  # in the cost
+        close = left <= _CLOSE * here.unit and left * left <= _NEGLIGIBLE * here.unit * before < math.inf
+        if close or left <= error * error or before <= left <= noise:
+            last = values + step if size <= region.radius else values
+            return Bottom(last.clip(*box) if box else last, here, held, True, steps)
+        promised = left
+        if not size <= region.radius:
+            step, size = region.step(system)
+            promised = system.gain(step)
+        trial = values + step
+        if box and not ((trial >= box[0]) & (trial <= box[1])).all():
+            trial = trial.clip(*box)
+            promised = system.gain(trial - values)
+        there = linearise(trial)
+        gained = here.cost - there.cost if there else -math.inf
+        share = 1.0 if left <= noise and gained > -noise else gained / promised if promised > 0 else 0.0
+        if there and share > 1e-4:
+            here, before = there, left
+        elif not size > error:
+            return Bottom(values, here, held, left <= 1e-4 * here.unit + noise, steps)
+        region.learn(here, size, share)
+    return Bottom(here.values, here, held, False, MOST_STEPS)
+
+
+def _length(vector: Floats) -> float:
+    return math.sqrt(vector.dot(vector))
+
+
+def _held(system: System, values: Floats, low: Floats, high: Floats) -> Any:
+    downhill = system.downhill()
+    return ((values <= low) & (downhill <= 0)) | ((values >= high) & (downhill >= 0))
+
+
+def _singular(system: System, norms: Floats, grain: float) -> bool:
+    return not (system.pivots() > 100 * grain * norms).all()
+
+
+def _ridged(system: System, norms: Floats, grain: float) -> Floats:
+    """The best step, but for directions that only rounding tells apart."""
+    return system.with_diagonal(10 * math.sqrt(grain) * np.where(norms > 0, norms, 1)).solved()[0]
+
+
+def _projected(linearise: Linearise, linear: Any, grain: float, values: Floats) -> Local | None:
+    if (here := linearise(values)) is None:
+        return None
+    return linearise(values + _ridged(here.system.without(~linear), np.where(linear, here.norms, 1), grain))
+
+
+class _Region:
+    """How far the linear problem is trusted, with each entry measured by the most that the curve has felt it."""
+
+    def __init__(self, start: Local, style: Style) -> None:
+        self._weights = None if style.linear is None else np.where(style.linear, 1e-6, 1)
+        norms = self._weighed(start.norms)
+        self.radius = style.boldness * (max(_length(norms * start.values), math.sqrt(start.unit)) or 1.0)
+        self._scale, self._damping = norms if norms.all() else np.where(norms > 0, norms, norms.max() or 1.0), 1e-2
+
+    def _weighed(self, norms: Floats) -> Floats:
+        return norms if self._weights is None else norms * self._weights
+
+    def size(self, step: Floats) -> float:
+        return _length(self._scale * step)
+
+    def learn(self, here: Local, size: float, share: float) -> None:
+        """From a step of this size, which gained this share of what it promised."""
+        self._scale = np.maximum(self._scale, self._weighed(here.norms))
+        if not share > 0.25:
+            self.radius = min(size, self.radius) * (0.5 if share > 0 else 0.25)
+        elif share > 0.75:
+            self.radius = max(self.radius, 2 * size)
+
+    def step(self, system: System) -> tuple[Floats, float]:
+        """A damped step that reaches about to the edge, and its size."""
+        weak, strong = 0.0, math.sqrt(_length(system.downhill() / self._scale) / self.radius)
+        damping = min(self._damping, strong) or 1.0
+        for _ in range(40):
+            step = system.with_diagonal(damping * self._scale).solved()[0]
+            size = self.size(step)
+            if 0.75 * self.radius <= size <= 1.1 * self.radius or (size < self.radius and damping < 1e-30):
+                break
+            weak, strong = (weak, damping) if size < self.radius else (damping, strong)
+            damping = math.sqrt(weak * strong) if weak else damping * min(max(size / self.radius, 1e-3), 0.5)
+        self._damping = damping
+        return step, size

@@ -1,0 +1,211 @@
+"""The fit of a curve."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief
+from priorly.errors import InputError, unknown
+from priorly.fitting.curves.calibration import Calibration
+from priorly.fitting.curves.judging import judge
+from priorly.fitting.curves.points import Points, Source
+from priorly.fitting.curves.problem import CurveProblem, Solution
+from priorly.fitting.curves.triangles import Arrow
+from priorly.fitting.result import Fit
+from priorly.frames.arrays import Floats, frozen
+from priorly.summary import Summary, counted
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CurveFit(Fit):
+    """A curve through some points, by least squares."""
+
+    _surface: CurveProblem
+    _solution: Solution
+    source: Source
+    title: str
+
+    def _named(self, entries: Floats) -> dict[str, Any]:
+        return dict(zip(self._surface.labels, entries.tolist(), strict=True))
+
+    @property
+    def points(self) -> Points:
+        return self._surface.residuals.points
+
+    @property
+    def dof(self) -> int:
+        """The points less the parameters."""
+        return self._surface.freedom
+
+    @cached_property
+    def _squares(self) -> float:
+        return self._surface.squares(self._estimate.values)
+
+    @property
+    def chi2(self) -> float | None:
+        """The sum of the squared residuals, each over its stated sd. It is None where there is none."""
+        return self._squares if self._surface.stated else None
+
+    @property
+    def noise_sd(self) -> float:
+        """The scatter about the curve, on `dof` degrees of freedom; or else the root mean square of the stated sds."""
+        sd = self.points.sd
+        return math.sqrt(self._squares / self.dof) if sd is None else math.sqrt(sd @ sd / len(sd))
+
+    @cached_property
+    def _errors(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return self._surface.residuals.raw(self._estimate.values)
+
+    @property
+    def residuals(self) -> Floats:
+        """Each y less the curve at its x, with NaN for a point that was left out."""
+        return frozen(self.source.by_row(self._errors))
+
+    @cached_property
+    def scores(self) -> Floats:
+        """The residuals of `points`, each over its sd."""
+        with np.errstate(all="ignore"):
+            return frozen(self._surface.residuals.scores(self._estimate.values)[0] / (self._solution.noise or 1))
+
+    @property
+    def r_squared(self) -> float:
+        """The share of the variance of y that the curve explains, with each point weighed by any stated sd."""
+        y, weights = self.points.y, None if self.points.sd is None else self.points.sd**-2
+        whole = np.average((y - y[0] - np.average(y - y[0], weights=weights)) ** 2, weights=weights)
+        return 1 - float(np.average(self._errors**2, weights=weights) / whole) if whole else math.nan
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """Without a stated sd, that at the likeliest noise, which `aic` counts as one more parameter."""
+        count = len(self.points.y)
+        with np.errstate(all="ignore"):
+            if (sd := self._surface.residuals.scores(self._estimate.values)[1]) is None:
+                return -count / 2 * float(np.log(2 * math.pi * self._squares / count) + 1)
+        return -(self._squares + count * math.log(2 * math.pi)) / 2 - float(np.log(sd).sum())
+
+    @property
+    def aic(self) -> float:
+        return super().aic + 2 * (not self._surface.stated)
+
+    @cached_property
+    def posterior(self) -> Belief:
+        """From the curve's slopes at the estimates: normal with a stated sd, and otherwise Student's."""
+        from priorly.fitting.posterior import normal_posterior, student_posterior
+
+        if self._surface.stated:
+            return normal_posterior(self._surface, self._estimate)
+        return student_posterior(self._surface, self._estimate, self.dof)
+
+    @cached_property
+    def model_concerns(self) -> tuple[str, ...]:
+        with np.errstate(all="ignore"):
+            return tuple(judge(self._surface, self._estimate, self.scores, self.source)) if self.converged else ()
+
+    def calibration(self, group: Any = None) -> Calibration:
+        """One group's curve with its uncertainty. Without `by` there is just one."""
+        problem, groups, system = self._surface, self.source.groups, self._solution.system
+        if (group is None and len(groups) > 1) or (group is not None and str(group) not in groups):
+            raise (
+                InputError(f"name one of the groups, as in group={groups[0]!r}")
+                if group is None
+                else unknown("group", group, groups)
+            )
+        index, layout, points = 0 if group is None else groups.index(str(group)), problem.residuals.layout, self.points
+        if points.sizes is not None:
+            points = points.at(slice(points.sizes[:index].sum(), points.sizes[: index + 1].sum()))
+        places = layout.places(index)
+        root = (
+            system.group_root(index)[np.argsort(layout.own_first)]
+            if isinstance(system, Arrow)
+            else system.root()[places]
+        )
+        root = root * self._solution.noise * ~np.isnan(self._estimate.stderr[places, None])
+        freedom = math.inf if problem.stated else self.dof
+        return Calibration(
+            problem.residuals.curve, self._estimate.values[places], root, freedom, points, self._solution.noise
+        )
+
+    @property
+    def model(self) -> Callable[..., Any]:
+        """The fitted curve, as a function of x, and with `by` of the group."""
+        return partial(_height, self)
+
+    def at(self, x: Any, group: Any = None) -> Belief:
+        """The belief about the curve at x. For several values of x it is joint."""
+        return self.calibration(group).at(self.source.form.variables(x)).but(concerns=self._inherited(x, group))
+
+    def predictive(self, x: Any, group: Any = None, sd: float | None = None) -> Belief:
+        """The belief about a new reading at x, whose noise is that of the points near it unless `sd` says otherwise."""
+        return (
+            self.calibration(group)
+            .at(self.source.form.variables(x), noisy=True, sd=sd)
+            .but(concerns=self._inherited(x, group))
+        )
+
+    def _inherited(self, x: Any, group: Any) -> tuple[str, ...]:
+        return self.concerns + self.calibration(group).extrapolation(self.source.form.variables(x))
+
+    def invert(self, readings: Any, group: Any = None, sd: float | None = None) -> Belief:
+        """The belief about the one x behind these new readings, with their noise and the curve's own uncertainty."""
+        found = self.calibration(group).invert(readings, sd)
+        return found.but(concerns=self.concerns + found.concerns)
+
+    def to_frame(self) -> Any:
+        """A Polars frame of the data's rows: x, y, the `fitted` curve, its `fitted_sd`, the `residual`."""
+        import polars as pl
+
+        source, points = self.source, self.points
+        curves = [self.calibration(group) for group in source.groups or [None]]
+        spread = np.concatenate([curve.spread(curve.points.x)[1] for curve in curves])
+        names = [source.x_name] if len(points.x) == 1 else source.form.names
+        given = [*zip(names, points.x, strict=True), (source.y_name, points.y)]
+        columns = {}
+        for name, values in (
+            *given,
+            ("fitted", points.y - self._errors),
+            ("fitted_sd", spread),
+            ("residual", self._errors),
+        ):
+            columns[name + "_" * (name in columns)] = pl.Series(source.by_row(values), nan_to_null=True)
+        if points.sizes is not None:
+            places = pl.Series(source.by_row(np.repeat(np.arange(len(points.sizes)), points.sizes)), nan_to_null=True)
+            columns = {
+                "group" + "_" * ("group" in columns): pl.Series(source.groups).gather(places.cast(int))
+            } | columns
+        return pl.DataFrame(columns)
+
+    def fields(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("dof", "noise_sd", "r_squared", "chi2")}
+        count = len(self.points.y)
+        return {"curve": self.title, "points": count, "missing": self.source.count - count} | own | super().fields()
+
+    def summary(self) -> Summary:
+        count, groups, freedom = len(self.points.y), self.source.groups, f"on {counted(self.dof, 'degree')} of freedom"
+        facts = [("curve", self.title)]
+        if self.source.count > count:
+            facts.append(("left out", counted(self.source.count - count, "blank row")))
+        facts.append(
+            ("noise sd", f"{self.noise_sd:.3g} {freedom}")
+            if self.chi2 is None
+            else ("chi²", f"{self.chi2:.4g} {freedom}")
+        )
+        unexplained = 1 - self.r_squared
+        places = min(2 - math.floor(math.log10(unexplained)), 8) - 1 if 0 < unexplained < 0.1 else 3
+        facts.append(("R²", f"{self.r_squared:.{places}f}"))
+        title = f"Curve through {counted(count, 'point')}" + f" in {counted(len(groups), 'group')}" * bool(groups)
+        return Summary(
+            title,
+            tuple(facts),
+            self._table(intervals=count <= 5000 and self._surface.residuals.curve.pointwise),
+            self.concerns,
+        )
+
+
+def _height(fit: CurveFit, x: Any, group: Any = None) -> Any:
+    variables, curve = fit.source.form.variables(x), fit.calibration(group)
+    return curve.values([each.ravel() for each in variables]).reshape(variables[0].shape)[()]

@@ -1,0 +1,105 @@
+"""Pictures of a fitted curve: its bands over the points, and the residuals."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from priorly.fitting.curves.calibration import Calibration
+from priorly.fitting.curves.points import Points
+from priorly.fitting.curves.result import CurveFit
+from priorly.fitting.curves.unknowns import Unknown
+from priorly.frames.arrays import Floats, Indices
+from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
+from priorly.reports.thinning import scattered
+
+MOST_GROUPS = 10
+_MOST_BARS = 200
+
+
+def curve_panels(fit: CurveFit, unknowns: Sequence[Unknown]) -> list[Panel]:
+    hidden = len(fit.source.groups) - MOST_GROUPS
+    title = "The curve over the points" + f" (the first {MOST_GROUPS} groups)" * (hidden > 0)
+    main = partial(_draw_curves, fit, unknowns) if len(fit.points.x) == 1 else partial(_draw_against_fitted, fit)
+    return [Panel(title, main, tall=True), Panel("Residuals", partial(_draw_residuals, fit))]
+
+
+def _groups(fit: CurveFit) -> list[tuple[Any, Any, slice]]:
+    """The label, the colour and the points of each group that is drawn."""
+    if fit.points.sizes is None:
+        return [(None, COLOURS[0], slice(None))]
+    labels, ends = fit.source.groups[:MOST_GROUPS], np.append(0, fit.points.sizes.cumsum())
+    colours = COLOURS if len(labels) <= len(COLOURS) else [colormaps["tab10"](k) for k in range(MOST_GROUPS)]
+    return [(label, colours[k], slice(ends[k], ends[k + 1])) for k, label in enumerate(labels)]
+
+
+def _thinned(x: Floats, scores: Floats) -> Indices:
+    order = np.argsort(x, kind="stable")
+    return order[scattered(x[order], scores[order], ordinary=3)]
+
+
+def _dots(count: int) -> dict[str, Any]:
+    return {"marker": "o", "linestyle": "", "markersize": 4 if count < 300 else 1.5, "markeredgewidth": 0}
+
+
+def _is_logarithmic(x: Floats) -> bool:
+    """Whether most points would crowd at one end of an even axis, as the doses of a dilution series do."""
+    return bool(x.min() > 0 and x.max() > 100 * x.min() and np.median(x) < x.max() / 10)
+
+
+def _draw_curves(fit: CurveFit, unknowns: Sequence[Unknown], ax: Axes) -> None:
+    groups, logarithmic = _groups(fit), _is_logarithmic(fit.points.x[0])
+    for label, colour, rows in groups:
+        curve, points = fit.calibration(label), fit.points.at(rows)
+        span = np.append(points.x[0], [each.belief.quantile(0.5) for each in unknowns if each.group in (None, label)])
+        grid = (np.geomspace if logarithmic and span.min() > 0 else np.linspace)(span.min(), span.max(), 400)
+        _draw_bands(curve, grid if curve.curve.pointwise else np.sort(points.x[0]), colour, label, len(groups) == 1, ax)
+        _draw_points(points.at(_thinned(points.x[0], fit.scores[rows])), READING if label is None else colour, ax)
+    for each in unknowns:
+        (low, high), middle, level = each.belief.interval(), each.belief.quantile(0.5), np.mean(each.readings)
+        ax.errorbar(middle, level, xerr=[[middle - low], [high - middle]], fmt="D", color=FORECAST, capsize=3, label="unknown, 95%")
+    ax.set(xlabel=literal(fit.source.x_name), ylabel=literal(fit.source.y_name), xscale="log" if logarithmic else "linear")
+    legend(ax)
+
+
+def _draw_bands(curve: Calibration, x: Floats, colour: Any, label: Any, alone: bool, ax: Axes) -> None:
+    values, stderr = curve.spread([x])
+    ax.plot(x, values, color=colour, label="fit" if label is None else literal(label))
+    y, reach = curve.points.y, curve.widening()
+    bands = [(np.hypot(stderr, curve.noise_at(x)), 0.12, "95% of new readings")] * alone
+    for spread, alpha, name in *bands, (stderr, 0.3, "95% for the curve" * alone):
+        edges = (np.clip(values + side * reach * spread, y.min() - 2 * np.ptp(y), y.max() + 2 * np.ptp(y)) for side in (-1, 1))
+        ax.fill_between(x, *edges, color=colour, alpha=alpha, linewidth=0, label=name)
+
+
+def _draw_points(points: Points, colour: Any, ax: Axes) -> None:
+    bars = {"yerr": points.sd, "xerr": points.x_sd} if len(points.y) <= _MOST_BARS else {}
+    ax.errorbar(points.x[0], points.y, **bars, color=colour, elinewidth=0.8, **_dots(len(points.y)))  # type: ignore[arg-type]
+
+
+def _fitted(fit: CurveFit) -> Floats:
+    return fit.points.y - (fit.residuals if fit.source.rows is None else fit.residuals[fit.source.rows])
+
+
+def _draw_against_fitted(fit: CurveFit, ax: Axes) -> None:
+    fitted = _fitted(fit)
+    shown = _thinned(fitted, fit.scores)
+    ax.plot(fitted[shown], fit.points.y[shown], color=READING, **_dots(len(shown)))
+    ax.plot(*[[fitted.min(), fitted.max()]] * 2, color=COLOURS[0])
+    ax.set(xlabel="fitted", ylabel=literal(fit.source.y_name))
+
+
+def _draw_residuals(fit: CurveFit, ax: Axes) -> None:
+    single, stated = len(fit.points.x) == 1, fit.chi2 is not None
+    along, unit = fit.points.x[0] if single else _fitted(fit), 1.0 if stated else fit.noise_sd
+    ax.axhspan(-1.96 * unit, 1.96 * unit, color=COLOURS[0], alpha=0.12, linewidth=0)
+    ax.axhline(0, color=COLOURS[0], linewidth=0.8)
+    for label, colour, rows in _groups(fit):
+        x, scores = along[rows], fit.scores[rows]
+        shown = _thinned(x, scores)
+        ax.plot(x[shown], scores[shown] * unit, color=READING if label is None else colour, **_dots(len(shown)))
+    ax.set(xlabel=literal(fit.source.x_name) if single else "fitted", ylabel="residual" + " / sd" * stated)
+    ax.set_xscale("log" if single and _is_logarithmic(along) else "linear")

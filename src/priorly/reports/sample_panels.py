@@ -1,0 +1,113 @@
+"""Pictures of a belief fitted to readings."""
+
+from functools import partial
+
+import numpy as np
+import scipy
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.counts import Count
+from priorly.beliefs.table import Table
+from priorly.fitting.families.judging import Observed, observed
+from priorly.fitting.families.result import SampleFit
+from priorly.frames.arrays import Floats
+from priorly.reports.belief_panels import MOST_BARS, MOST_PAIRS, add_ellipse
+from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
+
+_MOST_POINTS = 2000
+
+
+def sample_panels(fit: SampleFit, rivals: list[SampleFit]) -> list[Panel]:
+    likelihood = fit.likelihood
+    belief, names = likelihood.belief(fit.model), likelihood.names
+    if belief.dims and belief.dims[0] > 1:
+        pairs = [[min(k, belief.dims[0] - 2), min(k, belief.dims[0] - 2) + 1] for k in range(0, belief.dims[0], 2)]
+        titles = [" and ".join(belief.labels[k] for k in pair) for pair in pairs[:MOST_PAIRS]]
+        return [Panel(title, partial(_draw_rows, fit, pair), tall=True) for title, pair in zip(titles, pairs, strict=False)]
+    rows = likelihood.excerpt._replace(values=likelihood.excerpt.values.ravel())
+    belief, seen, name = belief.component(0) if belief.dims else belief, observed(rows), names[0] if names else "reading"
+    if likelihood.outcomes is not None or (isinstance(belief, Count) and np.ptp(np.append(seen.values, belief.mean)) < 60):
+        return [Panel("The fit over the readings", partial(_draw_counts, belief, seen, likelihood.outcomes, name))]
+    limits = np.zeros(0) if rows.sides is None else rows.values[rows.present() & (rows.sides != 0)]
+    density = Panel("The fit over the readings", partial(_draw_density, [belief, *(each.model for each in rivals)], seen, limits, name))
+    return [density, Panel("Quantile plot", partial(_draw_quantiles, belief, seen, name))] if len(seen.values) else [density]
+
+
+def _edges(seen: Observed) -> Floats:
+    """Bins over all but the wildest readings. For rounded readings, each holds as many of the possible values."""
+    values = seen.values
+    lower, upper = np.interp(np.array([0.25, 0.75]) * seen.mass.sum(), seen.mass.cumsum(), values)
+    spread = upper - lower or np.ptp(values) or abs(values[0]) / 10 or 1.0
+    low, high = max(values[0], lower - 6 * spread), min(values[-1], upper + 6 * spread)
+    width = max(1.6 * spread / min(seen.size, 1e5) ** (1 / 3), (high - low) / 80)
+    step = np.diff(values).min(initial=width) if len(values) < seen.size / 2 else 0.0
+    width = max(round(width / step), 1) * step if step > width / 20 else width
+    return low - step / 2 + width * np.arange(int((high - low + step / 2) / width) + 2)
+
+
+def _draw_density(beliefs: list[Belief], seen: Observed, limits: Floats, name: str, ax: Axes) -> None:
+    span = np.array(beliefs[0].interval(0.99))
+    if len(seen.values):
+        edges = _edges(seen)
+        heights = np.histogram(seen.values, edges, weights=seen.mass)[0] / np.diff(edges)
+        ax.stairs(heights, edges, fill=True, color=READING, alpha=0.25, label="readings")
+        reach = np.ptp(edges)
+        span = np.array([max(min(span[0], edges[0]), edges[0] - reach), min(max(span[1], edges[-1]), edges[-1] + reach)])
+    x, top = np.linspace(*span, 500), 0.0
+    for k, belief in enumerate(beliefs):
+        density = belief.pdf(x.round() if isinstance(belief, Count) else x)
+        ax.plot(x, density, "--" if k else "-", color=COLOURS[k], linewidth=1 if k else 1.8, label=type(belief).__name__.strip("_"))
+        top = max(top, np.quantile(density[np.isfinite(density)], 0.98))
+    rug = {"transform": ax.get_xaxis_transform(), "linestyle": "", "markersize": 6}
+    if len(seen.values) <= 200:
+        ax.plot(seen.values, np.full(len(seen.values), 0.03), marker="|", color=READING, **rug)  # type: ignore[arg-type]
+    if len(limits := np.unique(limits)[:: len(limits) // 200 + 1]):
+        ax.plot(limits, np.full(len(limits), 0.03), marker="x", color=FORECAST, label="censored", **rug)  # type: ignore[arg-type]
+    top = max(top, heights.max()) if len(seen.values) else top
+    ax.set(xlabel=literal(name), ylabel="density", ylim=(0, 1.15 * top or 1))
+    legend(ax)
+
+
+def _draw_counts(belief: Belief, seen: Observed, outcomes: list[object] | None, name: str, ax: Axes) -> None:
+    if isinstance(belief, Table) and outcomes is not None:
+        places = seen.values[:MOST_BARS]
+        ax.set_xticks(places, [literal(outcomes[int(place)]) for place in places])
+    else:
+        ends = np.append(seen.values, belief.interval(0.99))
+        places = np.arange(ends.min(), ends.max() + 1)
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ax.bar(seen.values[: len(places)], seen.mass[: len(places)], 0.8, color=READING, alpha=0.25, label="readings")
+    ax.plot(places, belief.pdf(places), "o", color=COLOURS[0], markersize=5, label=type(belief).__name__.strip("_"))
+    ax.set(xlabel=literal(name), ylabel="probability")
+    ax.grid(False, axis="x")
+    legend(ax)
+
+
+def _draw_quantiles(belief: Belief, seen: Observed, name: str, ax: Axes) -> None:
+    """Both ends in full and an even share of the rest, with the band that each reading keeps to 95% of the time."""
+    count = len(seen.values)
+    shown = np.unique(np.r_[: min(count, 200), : count : count // _MOST_POINTS + 1, max(count - 200, 0) : count])
+    levels = (seen.below + seen.mass / 2)[shown].clip(0, 1)
+    expected, size = belief.quantile(levels), np.maximum(seen.size * seen.seen[shown], 1)
+    ranks = levels * size + 0.5
+    band = (belief.quantile(scipy.special.betaincinv(ranks, size + 1 - ranks, tail)) for tail in (0.025, 0.975))
+    ax.fill_between(expected, *band, color=COLOURS[0], alpha=0.15, linewidth=0, label="95% of readings")
+    ax.plot(expected, expected, color=COLOURS[0], linewidth=1)
+    ax.plot(expected, seen.values[shown], "o", color=READING, markersize=4 if count < 200 else 2, label="readings")
+    ax.set(xlabel="where the fit expects each reading", ylabel=literal(name))
+    legend(ax)
+
+
+def _draw_rows(fit: SampleFit, pair: list[int], ax: Axes) -> None:
+    belief, rows = fit.likelihood.belief(fit.model), fit.likelihood.excerpt
+    points = rows.values[rows.present()][:, pair]
+    points = points[:: len(points) // _MOST_POINTS + 1]
+    ax.plot(*points.T, "o", color=READING, markersize=4 if len(points) < 200 else 2, alpha=0.6, markeredgewidth=0, label="readings")
+    for level, alpha in (0.95, 0.1), (0.5, 0.2):
+        style = {"facecolor": (COLOURS[0], alpha), "edgecolor": COLOURS[0], "linewidth": 0.8}
+        add_ellipse(ax, belief._select(pair).ellipse(level), label=f"{level:.0%} of the fit", **style)
+    ax.set(xlabel=literal(belief.labels[pair[0]]), ylabel=literal(belief.labels[pair[1]]))
+    ax.autoscale_view()
+    legend(ax)
