@@ -186,7 +186,9 @@ def _fit_curve(
             raise InputError(f"the formula {formula!r} has neither x nor {given}")
         variables[name] = frame[table.name(given)]
     start = asked["start"] or dict.fromkeys((name for name in names if name not in {*own, *variables}), 1.0)
-    options = {name: frame[table.name(each)] if isinstance(each, str) else each for name, each in named.items()}
+    options: dict[str, Any] = {
+        name: frame[table.name(each)] if isinstance(each, str) else each for name, each in named.items()
+    }
     inputs = variables["x"] if list(variables) == ["x"] else variables
     return fit_curve(formula, inputs, frame[table.name(y)], **asked | {"start": start}, **options, shared=shared)
 

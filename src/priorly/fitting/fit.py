@@ -55,7 +55,8 @@ def fit(
         )
     signature, self_starting = Signature.of(make), isinstance(make, SelfStarting)
     asked.check(signature._replace(needed=()) if self_starting else signature)
-    if not self_starting and not isinstance(example := make(**asked.fixed, **asked.start), Model):
+    example: Any = None if self_starting else make(**asked.fixed, **asked.start)
+    if not (self_starting or isinstance(example, Model)):
         from priorly.fitting.families.fitting import fit_function
 
         return fit_function(make, example, data, asked, **marks, **data_options)

@@ -1,6 +1,6 @@
 """The fit of a belief or of a filter's model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,10 +8,9 @@ import numpy as np
 
 from priorly.beliefs.belief import Belief
 from priorly.fitting.result import Fit
-from priorly.fitting.search import Problem, climb
+from priorly.fitting.search import Problem
 from priorly.frames.arrays import Floats
 from priorly.statistics.parameters import named
-from priorly.statistics.tails import chi2_tail
 from priorly.summary import Summary, counted
 
 LONG = 20_000  # rows, beyond which an estimate far from its bounds is as good as normal

@@ -50,7 +50,7 @@ class Together(NamedTuple):
     log_weight: Callable[[Floats], float] | None
 
     def scores(self, values: Floats) -> Floats:
-        return np.linalg.solve(self.root.T, values[self.places] - self.mean)
+        return np.asarray(np.linalg.solve(self.root.T, values[self.places] - self.mean), float)
 
     def height(self, values: Floats) -> float:
         if self.log_weight:
@@ -98,7 +98,7 @@ class Prior:
             belief = belief if len(common) == len(belief.names or ()) else _density(belief.marginal(*common), "priors")
             self._add(belief, [labels.index(name) for name in common], "priors")
         if len(set(self.places)) < len(self.places):
-            raise InputError(f"priors has two beliefs about {labels[np.bincount(self.places).argmax()]}")
+            raise InputError(f"priors has two beliefs about {labels[max(self.places, key=self.places.count)]}")
 
     def _add(self, belief: Any, places: list[int], name: str) -> None:
         if not (belief.dims or isinstance(belief, Samples)):

@@ -105,7 +105,7 @@ class _Climb:
     def __init__(self, problem: Problem, start: Floats, free: Any) -> None:
         entries = [(parameter, k) for parameter in problem.parameters.values() for k in range(len(parameter.starts))]
         self.problem, self.start, self.free = problem, start, free
-        self.coordinates = [Coordinate(*entries[k], float(start[k])) for k in free]
+        self.coordinates = [Coordinate(*entries[k], float(start[k])) for k in map(int, free)]
 
     def mapped(self, position: Floats) -> Floats:
         """The free entries' values, slopes and bends."""

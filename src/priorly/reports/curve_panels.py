@@ -60,8 +60,18 @@ def _draw_curves(fit: CurveFit, unknowns: Sequence[Unknown], ax: Axes) -> None:
         _draw_points(points.at(_thinned(points.x[0], fit.scores[rows])), READING if label is None else colour, ax)
     for each in unknowns:
         (low, high), middle, level = each.belief.interval(), each.belief.quantile(0.5), np.mean(each.readings)
-        ax.errorbar(middle, level, xerr=[[middle - low], [high - middle]], fmt="D", color=FORECAST, capsize=3, label="unknown, 95%")
-    ax.set(xlabel=literal(fit.source.x_name), ylabel=literal(fit.source.y_name), xscale="log" if logarithmic else "linear")
+        ax.errorbar(
+            middle,
+            level,
+            xerr=[[middle - low], [high - middle]],
+            fmt="D",
+            color=FORECAST,
+            capsize=3,
+            label="unknown, 95%",
+        )
+    ax.set(
+        xlabel=literal(fit.source.x_name), ylabel=literal(fit.source.y_name), xscale="log" if logarithmic else "linear"
+    )
     legend(ax)
 
 
@@ -71,7 +81,10 @@ def _draw_bands(curve: Calibration, x: Floats, colour: Any, label: Any, alone: b
     y, reach = curve.points.y, curve.widening()
     bands = [(np.hypot(stderr, curve.noise_at(x)), 0.12, "95% of new readings")] * alone
     for spread, alpha, name in *bands, (stderr, 0.3, "95% for the curve" * alone):
-        edges = (np.clip(values + side * reach * spread, y.min() - 2 * np.ptp(y), y.max() + 2 * np.ptp(y)) for side in (-1, 1))
+        edges = (
+            np.clip(values + side * reach * spread, y.min() - 2 * np.ptp(y), y.max() + 2 * np.ptp(y))
+            for side in (-1, 1)
+        )
         ax.fill_between(x, *edges, color=colour, alpha=alpha, linewidth=0, label=name)
 
 

@@ -27,7 +27,9 @@ def panels(result: Any) -> list[Panel]:
     else:
         own = sample_panels(fit, []) if isinstance(fit, SampleFit) else pictures.panels(fit.explained())
     weighings = fit.weighings()[:MOST_PRIORS] if fit.converged else []
-    return own + [Panel(f"Prior, likelihood and posterior of {each.label}", partial(_draw_weighing, each)) for each in weighings]
+    return own + [
+        Panel(f"Prior, likelihood and posterior of {each.label}", partial(_draw_weighing, each)) for each in weighings
+    ]
 
 
 def _draw_weighing(weighing: Weighing, ax: Axes) -> None:

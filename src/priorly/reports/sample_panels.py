@@ -25,14 +25,29 @@ def sample_panels(fit: SampleFit, rivals: list[SampleFit]) -> list[Panel]:
     if belief.dims and belief.dims[0] > 1:
         pairs = [[min(k, belief.dims[0] - 2), min(k, belief.dims[0] - 2) + 1] for k in range(0, belief.dims[0], 2)]
         titles = [" and ".join(belief.labels[k] for k in pair) for pair in pairs[:MOST_PAIRS]]
-        return [Panel(title, partial(_draw_rows, fit, pair), tall=True) for title, pair in zip(titles, pairs, strict=False)]
+        return [
+            Panel(title, partial(_draw_rows, fit, pair), tall=True) for title, pair in zip(titles, pairs, strict=False)
+        ]
     rows = likelihood.excerpt._replace(values=likelihood.excerpt.values.ravel())
-    belief, seen, name = belief.component(0) if belief.dims else belief, observed(rows), names[0] if names else "reading"
-    if likelihood.outcomes is not None or (isinstance(belief, Count) and np.ptp(np.append(seen.values, belief.mean)) < 60):
+    belief, seen, name = (
+        belief.component(0) if belief.dims else belief,
+        observed(rows),
+        names[0] if names else "reading",
+    )
+    if likelihood.outcomes is not None or (
+        isinstance(belief, Count) and np.ptp(np.append(seen.values, belief.mean)) < 60
+    ):
         return [Panel("The fit over the readings", partial(_draw_counts, belief, seen, likelihood.outcomes, name))]
     limits = np.zeros(0) if rows.sides is None else rows.values[rows.present() & (rows.sides != 0)]
-    density = Panel("The fit over the readings", partial(_draw_density, [belief, *(each.model for each in rivals)], seen, limits, name))
-    return [density, Panel("Quantile plot", partial(_draw_quantiles, belief, seen, name))] if len(seen.values) else [density]
+    density = Panel(
+        "The fit over the readings",
+        partial(_draw_density, [belief, *(each.model for each in rivals)], seen, limits, name),
+    )
+    return (
+        [density, Panel("Quantile plot", partial(_draw_quantiles, belief, seen, name))]
+        if len(seen.values)
+        else [density]
+    )
 
 
 def _edges(seen: Observed) -> Floats:
@@ -54,11 +69,20 @@ def _draw_density(beliefs: list[Belief], seen: Observed, limits: Floats, name: s
         heights = np.histogram(seen.values, edges, weights=seen.mass)[0] / np.diff(edges)
         ax.stairs(heights, edges, fill=True, color=READING, alpha=0.25, label="readings")
         reach = np.ptp(edges)
-        span = np.array([max(min(span[0], edges[0]), edges[0] - reach), min(max(span[1], edges[-1]), edges[-1] + reach)])
-    x, top = np.linspace(*span, 500), 0.0
+        span = np.array(
+            [max(min(span[0], edges[0]), edges[0] - reach), min(max(span[1], edges[-1]), edges[-1] + reach)]
+        )
+    x, top = np.linspace(span[0], span[1], 500), 0.0
     for k, belief in enumerate(beliefs):
         density = belief.pdf(x.round() if isinstance(belief, Count) else x)
-        ax.plot(x, density, "--" if k else "-", color=COLOURS[k], linewidth=1 if k else 1.8, label=type(belief).__name__.strip("_"))
+        ax.plot(
+            x,
+            density,
+            "--" if k else "-",
+            color=COLOURS[k],
+            linewidth=1 if k else 1.8,
+            label=type(belief).__name__.strip("_"),
+        )
         top = max(top, np.quantile(density[np.isfinite(density)], 0.98))
     rug = {"transform": ax.get_xaxis_transform(), "linestyle": "", "markersize": 6}
     if len(seen.values) <= 200:
@@ -104,7 +128,15 @@ def _draw_rows(fit: SampleFit, pair: list[int], ax: Axes) -> None:
     belief, rows = fit.likelihood.belief(fit.model), fit.likelihood.excerpt
     points = rows.values[rows.present()][:, pair]
     points = points[:: len(points) // _MOST_POINTS + 1]
-    ax.plot(*points.T, "o", color=READING, markersize=4 if len(points) < 200 else 2, alpha=0.6, markeredgewidth=0, label="readings")
+    ax.plot(
+        *points.T,
+        "o",
+        color=READING,
+        markersize=4 if len(points) < 200 else 2,
+        alpha=0.6,
+        markeredgewidth=0,
+        label="readings",
+    )
     for level, alpha in (0.95, 0.1), (0.5, 0.2):
         style = {"facecolor": (COLOURS[0], alpha), "edgecolor": COLOURS[0], "linewidth": 0.8}
         add_ellipse(ax, belief._select(pair).ellipse(level), label=f"{level:.0%} of the fit", **style)

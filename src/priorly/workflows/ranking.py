@@ -72,10 +72,16 @@ def rank_families(data: Any, **options: Any) -> Ranking:
             continue
         if family is Bernoulli:
             return Ranking({"Bernoulli": fit}, {"Bernoulli": fit.aic})
-        if fit.converged and math.isfinite(fit.aic) and (family is Normal or all(math.isfinite(each) for each in fit.stderr.values())):
+        if (
+            fit.converged
+            and math.isfinite(fit.aic)
+            and (family is Normal or all(math.isfinite(each) for each in fit.stderr.values()))
+        ):
             fits[family.__name__] = fit
     if "Normal" not in fits:
-        raise next((each for each in refusals if each.row is None), InputError("no family can be fitted to the readings"))
+        raise next(
+            (each for each in refusals if each.row is None), InputError("no family can be fitted to the readings")
+        )
     coarse = "Poisson" in fits and not readings.censored and readings.moments.cov < _COARSE**2
     aic = {name: _rounded_aic(fit, readings) if coarse else fit.aic for name, fit in fits.items()}
     if aic.get("Uniform", -math.inf) > min(each for name, each in aic.items() if name != "Uniform") - _UNIFORM_LEAD:
@@ -88,4 +94,6 @@ def _rounded_aic(fit: SampleFit, readings: Readings) -> float:
     if isinstance(fit.model, Count):
         return fit.aic
     with np.errstate(divide="ignore"):
-        return 2 * len(fit.params) - 2 * readings.exact.distinct().total(lambda k: np.log(fit.model.prob(k - 0.5, k + 0.5)))
+        return 2 * len(fit.params) - 2 * readings.exact.distinct().total(
+            lambda k: np.log(fit.model.prob(k - 0.5, k + 0.5))
+        )

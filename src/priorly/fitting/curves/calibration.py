@@ -176,9 +176,7 @@ class Calibration(NamedTuple):
         found = self.extrapolation([answers])
         if len(answers) > 1:
             shown = ", ".join(f"{each:.4g}" for each in answers[:5]) + ", ..." * (len(answers) > 5)
-            found += (
-                f"The curve gives {len(answers)} answers, at x = {shown}. The belief has a peak at each.",
-            )
+            found += (f"The curve gives {len(answers)} answers, at x = {shown}. The belief has a peak at each.",)
         if len(readings) > 1 and (noise := self.noise_at(answers[:1], sd)[0]):
             ratio = readings.std(ddof=1) / noise
             if ratio > 1.15 and scipy.special.fdtrc(len(readings) - 1, min(self.freedom, 1e6), ratio**2) < 1e-3:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import scipy
@@ -11,7 +10,6 @@ from priorly.checks.order import judge_order
 from priorly.fitting.curves.points import Source
 from priorly.fitting.curves.problem import CurveProblem
 from priorly.fitting.estimate import Estimate
-from priorly.fitting.priors import Prior
 from priorly.fitting.result import listed
 from priorly.frames.arrays import Floats
 from priorly.statistics.moments import spread_evenly

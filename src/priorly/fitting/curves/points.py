@@ -51,16 +51,15 @@ class Points(NamedTuple):
 
     def at(self, rows: Any) -> Self:
         """Some of the points, as one group."""
-        return type(self)(
-            [each[rows] for each in self.x], *(None if each is None else each[rows] for each in self[1:4])
-        )
+        sd, x_sd = (None if each is None else each[rows] for each in (self.sd, self.x_sd))
+        return type(self)([each[rows] for each in self.x], self.y[rows], sd, x_sd)
 
 
 class Source(NamedTuple):
     """Where the points came from."""
 
     form: Form
-    count: int  # of rows, blanks too
+    length: int  # in rows, blanks too
     rows: Indices | None  # of each point, or None if they are all there in order
     groups: list[str]
     y_name: str
@@ -70,7 +69,7 @@ class Source(NamedTuple):
         """A value for each point as one for each row, with NaN for the blanks."""
         if self.rows is None:
             return values
-        found = np.full(self.count, np.nan)
+        found = np.full(self.length, np.nan)
         found[self.rows] = values
         return found
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy
 
-from priorly.fitting.curves.descent import Bottom, Box, Local, PLAIN, Style, descend
+from priorly.fitting.curves.descent import PLAIN, Bottom, Box, Local, Style, descend
 from priorly.fitting.curves.residuals import Residuals
 from priorly.fitting.curves.triangles import System
 from priorly.fitting.estimate import Estimate
@@ -122,8 +122,8 @@ class CurveProblem:
                 return bottom, 1.0 if self.stated else math.sqrt(bottom.local.unit)
             values, noise, before = bottom.values, self._noise(bottom.values), noise
             if turn and abs(noise - before) <= 1e-9 * noise:
-                break
-        return bottom._replace(converged=bottom.converged and abs(noise - before) <= 1e-6 * noise), noise
+                return bottom, noise
+        return bottom and (bottom._replace(converged=False), noise)
 
     def solve(self, start: Floats) -> Solution | None:
         """None if the curve is undefined at the start. A search that is long or ends badly is checked by others."""
@@ -143,7 +143,11 @@ class CurveProblem:
     def _better(self, found: Solution, best: Solution) -> bool:
         gain = self.height(found.estimate.values) - self.height(best.estimate.values)
         if self.squares(best.estimate.values) <= self.rounding or abs(gain) <= 1e-4:
-            return found.sound and not best.sound and self.squares(found.estimate.values) <= 1.001 * self.squares(best.estimate.values) + self.rounding
+            return (
+                found.sound
+                and not best.sound
+                and self.squares(found.estimate.values) <= 1.001 * self.squares(best.estimate.values) + self.rounding
+            )
         return gain > 0
 
     @property
@@ -192,7 +196,11 @@ class CurveProblem:
         if held is not None:
             stderr[held] = math.nan
         return Solution(
-            Estimate(values, stderr, partial(_cov, system.cov, stderr, noise), converged), system, noise, steps, plausible
+            Estimate(values, stderr, partial(_cov, system.cov, stderr, noise), converged),
+            system,
+            noise,
+            steps,
+            plausible,
         )
 
 

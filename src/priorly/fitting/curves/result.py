@@ -160,7 +160,7 @@ class CurveFit(Fit):
         import polars as pl
 
         source, points = self.source, self.points
-        curves = [self.calibration(group) for group in source.groups or [None]]
+        curves = [*map(self.calibration, source.groups)] or [self.calibration()]
         spread = np.concatenate([curve.spread(curve.points.x)[1] for curve in curves])
         names = [source.x_name] if len(points.x) == 1 else source.form.names
         given = [*zip(names, points.x, strict=True), (source.y_name, points.y)]
@@ -182,13 +182,13 @@ class CurveFit(Fit):
     def fields(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("dof", "noise_sd", "r_squared", "chi2")}
         count = len(self.points.y)
-        return {"curve": self.title, "points": count, "missing": self.source.count - count} | own | super().fields()
+        return {"curve": self.title, "points": count, "missing": self.source.length - count} | own | super().fields()
 
     def summary(self) -> Summary:
         count, groups, freedom = len(self.points.y), self.source.groups, f"on {counted(self.dof, 'degree')} of freedom"
         facts = [("curve", self.title)]
-        if self.source.count > count:
-            facts.append(("left out", counted(self.source.count - count, "blank row")))
+        if self.source.length > count:
+            facts.append(("left out", counted(self.source.length - count, "blank row")))
         facts.append(
             ("noise sd", f"{self.noise_sd:.3g} {freedom}")
             if self.chi2 is None

@@ -159,7 +159,8 @@ def _weibull(known: Known) -> Guess:
 
 def _tilted(logs: list[Tally], shape: float) -> tuple[float, float, float]:
     """The sum of exp(shape * log), and the mean and variance of the logs under those weights."""
-    total = first = second = 0.0
+    total: Any = 0.0
+    first = second = total
     for values, counts in logs:
         weights = np.exp(shape * values) if counts is None else counts * np.exp(shape * values)
         weighted = weights * values

@@ -39,7 +39,8 @@ def observed(rows: Rows) -> Observed:
     shown = np.flatnonzero(exact)
     mass = (left[shown] - left[shown + 1]) * exact[shown] / ended[shown]
     below, size = 1 - left[shown + 1] - mass if way > 0 else left[shown + 1], float(every.sum())
-    return Observed(*(part[::way] for part in (way * places[shown], below, mass, exact[shown] / mass / size)), size)
+    seen = exact[shown] / mass / size
+    return Observed(way * places[shown][::way], below[::way], mass[::way], seen[::way], size)
 
 
 def judge_shape(belief: Belief, rows: Rows, flexible: bool) -> tuple[str, ...]:

@@ -25,7 +25,8 @@ def fit_normal_rows(readings: Readings, asked: Asked) -> SampleFit:
     """Complete rows have a closed form. Blanks, priors and bounds take a search, with exact derivatives."""
     asked.check(Signature(("mean", "cov", "names"), ()))
     size, likelihood = readings.rows.values.shape[1], NormalRows(MultivariateNormal, readings)
-    fixed, patterns = {"names": readings.names} | asked.fixed, likelihood.exact
+    fixed: dict[str, Any] = {"names": readings.names} | asked.fixed
+    patterns = likelihood.exact
     closed = bool(patterns.present.all()) and asked.priors is None and not asked.bounds
     if size > (most := MOST_COLUMNS if closed else MOST_SEARCHED):
         raise InputError(

@@ -58,10 +58,10 @@ class Rows(NamedTuple):
     sides: Any  # -1 for a reading that is known only to lie below its value, 1 above, else 0; None if all are 0
 
     def at(self, rows: Any) -> Self:
-        return type(self)(*(None if part is None else part[rows] for part in self))
+        return self._make(None if part is None else part[rows] for part in self)
 
     def copy(self) -> Self:
-        return type(self)(*(None if part is None else frozen(part.copy()) for part in self))
+        return self._make(None if part is None else frozen(part.copy()) for part in self)
 
     def present(self) -> Any:
         blank = np.isnan(self.values)
