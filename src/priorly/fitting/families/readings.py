@@ -58,10 +58,14 @@ class Rows(NamedTuple):
     sides: Any  # -1 for a reading that is known only to lie below its value, 1 above, else 0; None if all are 0
 
     def at(self, rows: Any) -> Self:
-        return self._make(None if part is None else part[rows] for part in self)
+        return self._each(lambda part: part[rows])
 
     def copy(self) -> Self:
-        return self._make(None if part is None else frozen(part.copy()) for part in self)
+        return self._each(lambda part: frozen(part.copy()))
+
+    def _each(self, change: Callable[[Any], Any]) -> Self:
+        counts, sides = (None if part is None else change(part) for part in (self.counts, self.sides))
+        return type(self)(change(self.values), counts, sides)
 
     def present(self) -> Any:
         blank = np.isnan(self.values)
