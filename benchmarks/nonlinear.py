@@ -1,4 +1,4 @@
-"""The extended, unscented and particle filters beside kalman-py and a hand-written scan on JAX, and FilterPy."""
+"""The extended, unscented, particle and switching filters beside kalman-py, a hand-written JAX scan and FilterPy."""
 
 from functools import partial
 
@@ -134,6 +134,32 @@ def volatility(particles=100_000, steps=200):
     return Race(ours, {"a hand-written JAX scan": theirs}, particles * steps, tolerance=0.05, rounds=3)
 
 
+def switching(steps=2000):
+    """A target in a plane that cruises, turns gently or turns hard."""
+    move, jolt = (np.kron(each, np.eye(2)) for each in ([[1, 1], [0, 1]], [[1 / 3, 1 / 2], [1 / 2, 1]]))
+    sds, switches, start = (0.05, 0.5, 3), 0.02 + 0.94 * np.eye(3), pr.MultivariateNormal(HOME, START_COV)
+    model = pr.SwitchingModel([pr.constant_velocity(sd, 1, 2, start) for sd in sds], switches)
+    readings = model.simulate(steps, rng=0).readings.copy()
+    readings[0] = np.nan  # the peer predicts before its first reading
+
+    def ours():
+        track = model.filter(readings)
+        return track.mean, track.cov, track.probabilities
+
+    def theirs():
+        modes, rows = [filterpy.KalmanFilter(4, 2) for _ in sds], []
+        for mode, sd in zip(modes, sds, strict=True):
+            mode.x, mode.P, mode.F, mode.Q, mode.H = HOME.copy(), START_COV.copy(), move, sd**2 * jolt, np.eye(2, 4)
+        peer = filterpy.IMMEstimator(modes, np.full(3, 1 / 3), switches)
+        for reading in readings[1:]:
+            peer.predict()
+            peer.update(reading)
+            rows.append((peer.x.copy(), peer.P.copy(), peer.mu.copy()))
+        return [np.array(column) for column in zip(*rows, strict=True)]
+
+    return Race(ours, {"FilterPy": theirs}, steps, rounds=2)
+
+
 CASES = [
     Case("Extended filter 4x2, range and bearing", 4, 8, partial(filtering, "extended", 100_000)),
     Case("Unscented filter, the same", 3, 6, partial(filtering, "unscented", 100_000)),
@@ -141,4 +167,5 @@ CASES = [
     Case("One live extended step 4x2", 10, None, partial(live, "extended")),
     Case("One live unscented step 4x2", 10, None, partial(live, "unscented")),
     Case("Particle filter, stochastic volatility, 100,000 particles", 1.5, 3, volatility),
+    Case("Switching filter, three models 4x2", 30, None, switching),
 ]

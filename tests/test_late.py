@@ -17,6 +17,7 @@ MODELS = {
     "kalman": (pr.constant_velocity(1, 0.5), {"gate": 0.99}),
     "unscented": (STEPS, {"gate": 0.99}),
     "particle": (STEPS, {"method": "particle", "particles": 100}),
+    "switching": (pr.SwitchingModel([pr.local_level(0.1, 1), pr.local_level(2, 1)], [[0.9, 0.1], [0.3, 0.7]]), {}),
     "discrete": (pr.DiscreteModel([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], lambda state: pr.Normal(state, 1)), {}),
 }
 

@@ -1,4 +1,4 @@
-"""The keywords of a tracker's calls, as the rows that the functions of a `StateSpaceModel` take."""
+"""The keywords of a tracker's calls, as rows of shared inputs."""
 
 import copy
 import math
@@ -8,21 +8,25 @@ from typing import Any
 import numpy as np
 
 from priorly.errors import InputError, unknown
+from priorly.filters.kalman_tracker import given_to_linear, refuse_unheld
 from priorly.filters.wiring import CLOCK, Wiring
 from priorly.frames.arrays import LARGEST, Floats, as_numbers, number
+from priorly.frames.intake import Needs
 from priorly.frames.times import Instant, Stamp
 
 
 class Feed:
-    """It holds the transition's inputs and the model's time. A row changes neither until it is committed.
+    """For models of functions. It holds their inputs and time, which a row changes only once it is committed.
 
     A parameter with a default is wired to the model only once a call gives it, since a default may be no number, or one
     that the function needs to know, such as a count of loops.
     """
 
-    def __init__(self, wiring: Wiring) -> None:
-        model = wiring.model
-        self.wiring, self._wirings = wiring, {(frozenset[str](), frozenset[str]()): wiring}
+    def __init__(self, wirings: list[Wiring]) -> None:
+        """There is one of `wirings` for each model that the rows are for."""
+        self._model = model = wirings[0].model.joined([each.model for each in wirings[1:]])
+        self.wirings, self.wiring = wirings, wirings[0]
+        self._made = {(frozenset[str](), frozenset[str]()): wirings}
         self._moves_by = frozenset((*model.parameters.required, *model.parameters.optional)) - set(CLOCK)
         takers = model.parameters, *(sensor.parameters for sensor in model.sensors)
         self._optional = frozenset(name for each in takers for name in each.optional) - set(CLOCK)
@@ -94,14 +98,16 @@ class Feed:
     def _rewire(self, held: dict[str, float], given: dict[str, float]) -> None:
         moving, sensing = self._optional & held.keys(), self._optional & given.keys()
         key = frozenset(moving), frozenset(sensing)
-        if key not in self._wirings:
-            model = self.wiring.model
-            inputs, settings = model.taken_from(moving.__contains__)[0], model.taken_from(sensing.__contains__)[1]
-            self._wirings[key] = Wiring(model, inputs, settings, self.wiring.measures)
-        self.wiring = self._wirings[key]
+        if key not in self._made:
+            inputs, settings = (
+                self._model.taken_from(moving.__contains__)[0],
+                self._model.taken_from(sensing.__contains__)[1],
+            )
+            self._made[key] = [Wiring(each.model, inputs, settings, each.measures) for each in self.wirings]
+        self.wirings, self.wiring = self._made[key], self._made[key][0]
 
     def _refuse_lacking(self, row: list[float], reading: list[float]) -> None:
-        for index, law in enumerate(self.wiring.laws):
+        for index, law in (pair for wiring in self.wirings for pair in enumerate(wiring.laws)):
             if any(value == value for value in reading[law.first : law.first + law.size]) if index else row[0] > 0:
                 for name, slot in law.caller.slots:
                     if math.isnan(row[slot]):
@@ -118,4 +124,44 @@ class Feed:
     def restored(self, entry: Mapping[str, Any]) -> "Feed":
         feed = copy.copy(self)
         feed._held, feed.now = self._numbers(entry["held"]), number(entry["model_time"], "model_time")
+        return feed
+
+
+class LinearFeed:
+    """The same for models of matrices, whose keywords are `inputs` and the columns of their readings' accuracy."""
+
+    def __init__(self, needs: Needs) -> None:
+        self._needs = needs
+        self._held = self._pending = [math.nan] * needs.inputs
+
+    def row(self, reading: list[float], interval: float, time: Instant | None, keywords: dict[str, Any]) -> Floats:
+        self._pending, sds = given_to_linear(self._needs, self._held, keywords, reading)
+        return self._row(interval, time if type(time) is float else 0.0, [*reading, *self._held, *sds], self._held)
+
+    def blank_row(self, interval: float, keywords: dict[str, Any]) -> Floats:
+        self._pending, sds = given_to_linear(
+            self._needs, self._held, keywords, blank := [math.nan] * self._needs.measures
+        )
+        return self._row(interval, 0.0, [*blank, *self._pending, *sds], self._pending)
+
+    def _row(self, interval: float, time: float, rest: list[float], inputs: list[float]) -> Floats:
+        if interval:
+            refuse_unheld(inputs)
+        return np.array([interval, time, time, *rest])
+
+    def commit(self) -> None:
+        self._held = self._pending
+
+    def mark(self) -> Any:
+        return self._held
+
+    def rewind(self, mark: Any) -> None:
+        self._held = mark
+
+    def contents(self) -> dict[str, Any]:
+        return {"held": {"inputs": [None if math.isnan(value) else value for value in self._held]}}
+
+    def restored(self, entry: Mapping[str, Any]) -> "LinearFeed":
+        feed = LinearFeed(self._needs)
+        feed._held = np.array(entry["held"]["inputs"], float).reshape(self._needs.inputs).tolist()
         return feed

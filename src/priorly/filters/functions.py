@@ -45,6 +45,12 @@ class Parameters(NamedTuple):
         optional = (each.name for each in named if each.default is None or isinstance(each.default, numbers.Real))
         return cls(listed[0].name, tuple(required), tuple(optional))
 
+    @classmethod
+    def joined(cls, several: Sequence["Parameters"]) -> "Parameters":
+        required = dict.fromkeys(name for each in several for name in each.required)
+        optional = dict.fromkeys(name for each in several for name in each.optional if name not in required)
+        return cls(several[0].state, tuple(required), tuple(optional))
+
 
 class Probe(NamedTuple):
     """Where to try a function."""

@@ -12,6 +12,7 @@ from priorly.filters.kalman import failure
 from priorly.filters.system import NONE, packed
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, as_numbers, finite_array, number, whole_number
+from priorly.frames.intake import Needs
 from priorly.frames.times import Instant
 from priorly.kernels import live
 from priorly.kernels.algebra import UNSEEN
@@ -111,6 +112,42 @@ def _fields(work: Any) -> dict[str, Floats]:
     }
 
 
+def expected_moments(belief: Any, observation: Floats, noise_cov: Floats) -> tuple[Floats, Floats]:
+    """Of a linear sensor's reading, under the belief in a workspace."""
+    states = observation.shape[1]
+    seen = observation @ belief["unit"][:states, :states].T * np.sqrt(belief["variances"][:states])
+    cov, flat = seen @ seen.T + noise_cov, belief["flat"][: belief["flats"], :states].T
+    open_ended = (np.abs(observation @ flat) > UNSEEN * np.abs(observation) @ np.abs(flat)).any(axis=1)
+    cov[open_ended], cov[:, open_ended] = 0, 0
+    cov[open_ended, open_ended] = math.inf
+    return observation @ belief["mean"][:states], cov
+
+
+def given_to_linear(
+    needs: Needs, held: list[float], keywords: dict[str, Any], reading: list[float]
+) -> tuple[list[float], list[float]]:
+    """The inputs to hold from now on, and the readings' sds if any of them come by keyword."""
+    for name in keywords:
+        if name not in needs.accuracy and not (name == "inputs" and needs.inputs):
+            known = ["inputs"] * (needs.inputs > 0) + [sd for sd in needs.accuracy if isinstance(sd, str)]
+            raise unknown("keyword for this model called", name, known)
+    if keywords.get("inputs") is not None:
+        given = as_numbers(keywords["inputs"], "inputs")
+        if given.ndim > 1 or given.size != len(held):
+            raise InputError(f"inputs has shape {given.shape}, but the model's control takes ({len(held)},)")
+        pairs = zip(held, given.ravel().tolist(), strict=True)
+        held = [old if math.isnan(new) else number(new, "inputs") for old, new in pairs]
+    return held, [
+        sd if isinstance(sd, float) else 1.0 if math.isnan(value) else number(keywords.get(sd), sd, low=0)
+        for sd, value in zip(needs.accuracy, reading, strict=False)
+    ]
+
+
+def refuse_unheld(inputs: list[float]) -> None:
+    if math.isnan(sum(inputs)):
+        raise InputError("inputs must be given before the state can move: there is no earlier value to hold")
+
+
 class KalmanTracker(FactoredTracker):
     """The tracker of a linear model."""
 
@@ -131,7 +168,6 @@ class KalmanTracker(FactoredTracker):
             buffer["exact"],
         )
         self._variances = np.einsum("ii->i", work["sensors"]["noise_cov"])[: needs.measures]
-        self._keywords = ["inputs"] * (needs.inputs > 0) + [sd for sd in needs.accuracy if isinstance(sd, str)]
         self._plain = not (needs.inputs or needs.accuracy or structure.exact)
 
     def _predict(self, interval: float, inputs: dict[str, Any]) -> None:
@@ -157,12 +193,12 @@ class KalmanTracker(FactoredTracker):
         self.rejected = status == _REJECTED
 
     def _advance_with_care(self, reading: Floats, interval: float, time: float, inputs: dict[str, Any]) -> int:
-        held, noise = self._given(inputs, reading)
-        if interval and math.isnan(sum(self._inputs.tolist())):
-            raise InputError("inputs must be given before the state can move: there is no earlier value to hold")
-        if noise is not None:
-            self._variances[:], self._stale[0] = noise, True
-            self._exact[0] |= 0 in noise
+        held, sds = self._given(inputs, reading)
+        if interval:
+            refuse_unheld(self._inputs.tolist())
+        if sds:
+            self._variances[:], self._stale[0] = [sd * sd for sd in sds], True
+            self._exact[0] |= 0 in sds
         before = self._buffer.tobytes() if self._exact[0] else None  # only an exact reading can be impossible
         status: int = self._advance(self._buffer, self._series, reading, interval, time)
         if status <= _REJECTED:
@@ -171,40 +207,21 @@ class KalmanTracker(FactoredTracker):
             self._buffer.view(np.uint8)[:] = np.frombuffer(before, np.uint8)
         return status
 
-    def _given(self, keywords: dict[str, Any], reading: Floats) -> tuple[list[float], list[float] | None]:
-        """The inputs to hold from now on, and the readings' variances if they come by keyword."""
-        needs, held = self._structure.needs, self._inputs.tolist()
-        for name in keywords.keys() - self._keywords:
-            raise unknown("keyword for this model called", name, self._keywords)
-        if keywords.get("inputs") is not None:
-            given = as_numbers(keywords["inputs"], "inputs")
-            if given.ndim > 1 or given.size != len(held):
-                raise InputError(f"inputs has shape {given.shape}, but the model's control takes ({len(held)},)")
-            pairs = zip(held, given.ravel().tolist(), strict=True)
-            held = [old if math.isnan(new) else number(new, "inputs") for old, new in pairs]
-        if not needs.accuracy:
-            return held, None
-        values = (reading if len(reading) == needs.measures else self._checked(reading)).tolist()
-        return held, [
-            (sd if isinstance(sd, float) else 1.0 if math.isnan(value) else number(keywords.get(sd), sd, low=0)) ** 2
-            for sd, value in zip(needs.accuracy, values, strict=True)
-        ]
+    def _given(self, keywords: dict[str, Any], reading: Floats) -> tuple[list[float], list[float]]:
+        needs = self._structure.needs
+        values = (
+            (reading if len(reading) == needs.measures else self._checked(reading)).tolist() if needs.accuracy else []
+        )
+        return given_to_linear(needs, self._inputs.tolist(), keywords, values)
 
     def expected(self, **inputs: Any) -> Gaussian:
-        observation, belief = self._structure.observation, self._buffer[0]["belief"]
-        states, noise = len(self._mean), self._given(inputs, np.zeros(len(self._blank)))[1]
-        seen = observation @ belief["unit"][:states, :states].T * np.sqrt(belief["variances"][:states])
-        cov = seen @ seen.T + (self._structure.noise_cov if noise is None else np.diag(noise))
-        flat = belief["flat"][: belief["flats"], :states].T
-        open_ended = (np.abs(observation @ flat) > UNSEEN * np.abs(observation) @ np.abs(flat)).any(axis=1)
-        cov[open_ended], cov[:, open_ended] = 0, 0
-        cov[open_ended, open_ended] = math.inf
-        return gaussian(observation @ self._mean, cov, self.measures)
+        structure, sds = self._structure, self._given(inputs, np.zeros(len(self._blank)))[1]
+        noise_cov = np.diag(np.square(sds)) if sds else structure.noise_cov
+        return gaussian(*expected_moments(self._buffer[0]["belief"], structure.observation, noise_cov), self.measures)
 
     def meaning(self) -> dict[str, Any]:
         structure = self._structure
-        matrices = {name: getattr(structure, name).tolist() for name in ("dynamics", "control", "observation")}
-        return {"continuous": structure.continuous, "states": list(structure.name_states(None)), **matrices}
+        return {"continuous": structure.continuous, "states": list(structure.name_states(None)), **structure.meaning()}
 
     def _contents(self) -> dict[str, Any]:
         inputs = [None if math.isnan(value) else value for value in self._inputs.tolist()]

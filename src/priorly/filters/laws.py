@@ -46,6 +46,11 @@ class Law:
         """One that failed wherever it was tried is taken for normal until it shows otherwise."""
         return self._form is None or self._form.normal
 
+    @property
+    def has_moments(self) -> bool:
+        """Whether the methods that keep a normal belief can use it."""
+        return self._form is None or self._form.normal_noise or self._form.g is not None
+
     @cached_property
     def linear(self) -> bool:
         """Whether it is normal, with a mean that is linear in the state and a noise that does not depend on it."""

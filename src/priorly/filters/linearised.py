@@ -12,7 +12,7 @@ from priorly.errors import InputError, PriorlyError
 from priorly.filters import kalman
 from priorly.filters.engine import Estimates
 from priorly.filters.feed import Feed
-from priorly.filters.kalman_tracker import FLOAT, FactoredTracker
+from priorly.filters.kalman_tracker import FLOAT, FactoredTracker, expected_moments
 from priorly.filters.shared import SharedRows, block_rows
 from priorly.filters.system import gate_limits, packed
 from priorly.filters.track import Track
@@ -85,7 +85,7 @@ class Linearised(WiredEngine):
         layout, log = workspace_layout(self.wiring.states, self.wiring.count, Bench), rows.log
         passes: list[Any] = [(kernel(nonlinear.forward, layout), 1, (starts, results, smooth))]
         passes += [(kernel(nonlinear.backward, layout), -1, (results,))] if smooth else []
-        size, traced = block_rows(self.wiring.states), all(law.traced for law in self.wiring.laws)
+        size, traced = block_rows(self.wiring.states), self.wiring.traced
         pieces = kalman.pieces(log, 4 * size) if traced else [(0, len(log))]
         if len(pieces) > 1:
             Links(self.wiring, self.method)  # the routines are laid out on first use, which threads must not share
@@ -132,7 +132,7 @@ class LinearisedTracker(FactoredTracker):
     def __init__(self, engine: Linearised, initial: Any, gate: float | None) -> None:
         super().__init__(engine, gate, engine.wiring.measures, engine.wiring.count)
         self._feed, self._bench, self._links = (
-            Feed(engine.wiring),
+            Feed([engine.wiring]),
             engine.bench(gate),
             Links(engine.wiring, engine.method),
         )
@@ -191,8 +191,8 @@ class LinearisedTracker(FactoredTracker):
             raise links.failure(status, bench, shared, None)
         sensors = bench[0]["work"]["sensors"]
         observation = sensors["observation"][:count, : len(self._mean)]
-        cov = observation @ self._cov @ observation.T + sensors["noise_cov"][:count, :count]
-        return gaussian(bench[0]["expected"][:count], (cov + cov.T) / 2, self.measures)
+        cov = expected_moments(self._buffer[0]["belief"], observation, sensors["noise_cov"][:count, :count])[1]
+        return gaussian(bench[0]["expected"][:count], cov, self.measures)
 
     def _mark(self) -> Any:
         return super()._mark(), self._feed.mark()

@@ -172,7 +172,7 @@ class ParticleTracker(Tracker):
 
     def __init__(self, engine: Particles, initial: Any) -> None:
         super().__init__(engine, None, engine.wiring.measures, engine.wiring.count)
-        self._feed, self._cloud = Feed(engine.wiring), Cloud(engine.wiring, engine.count, engine.key)
+        self._feed, self._cloud = Feed([engine.wiring]), Cloud(engine.wiring, engine.count, engine.key)
         self._cloud.begin(engine.wiring.model.initial if initial is None else as_belief(initial, "initial"))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -81,8 +81,10 @@ def _check_model(saved: dict[str, Any], present: dict[str, Any]) -> None:
     """The noise may be tuned between a save and a resume, so it is no part of a model's meaning."""
     if saved["states"] != present["states"]:
         raise InputError(f"its states are {saved['states']}, but this model's are {present['states']}")
+    if saved.keys() != present.keys():
+        raise InputError("its model was of another kind")
     for name, value in present.items():
-        if name not in saved or not _alike(saved[name], value):
+        if not _alike(saved[name], value):
             if name == "continuous":
                 raise InputError(f"its model was {'discrete' if value else 'continuous'}, and this one is not")
             shown = name if name != "dynamics" else "drift" if present["continuous"] else "transition"

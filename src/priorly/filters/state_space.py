@@ -1,5 +1,6 @@
 """Any model, as plain Python functions that return beliefs."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -176,18 +177,34 @@ class StateSpaceModel(Model):
             raise unknown("option", name, ("time", "measures", "inputs", "by", "gate", "method", "particles", "rng"))
         if (method := method or "auto") not in METHODS:
             raise unknown("method", method, METHODS)
-        if log is None:
-            wiring = Wiring(self, *self.taken_from(lambda name: False), measures)
-        else:
-            wiring = Wiring(self, log.labels.inputs, log.labels.settings, log.labels.measures, log)
+        wiring = Wiring(self, *self.wired_to(log, measures), log)
         method = wiring.best_method() if method == "auto" else method
         return Particles(wiring, particles, rng) if method == "particle" else Linearised(wiring, method)
 
+    def wired_to(self, log: Log | None, measures: Any) -> tuple[tuple[str, ...], tuple[str, ...], Any]:
+        """The transition's columns, the sensors' and the measured ones: in a log, or at the start of a live run."""
+        if log is None:
+            return *self.taken_from(lambda name: False), measures
+        return log.labels.inputs, log.labels.settings, log.labels.measures
+
+    def joined(self, others: Sequence["StateSpaceModel"]) -> "StateSpaceModel":
+        """A copy that reads every column that any of these models of the same sensors takes."""
+        joined, models = copy.copy(self), (self, *others)
+        joined.parameters = Parameters.joined([model.parameters for model in models])
+        joined.sensors = tuple(
+            sensor._replace(parameters=Parameters.joined([model.sensors[i].parameters for model in models]))
+            for i, sensor in enumerate(self.sensors)
+        )
+        return joined
+
     def _live_engine(self, measures: Any, **options: Any) -> Engine:
+        return self.engine(None, measures=self.live_measures(measures), **options)
+
+    def live_measures(self, measures: Any) -> Any:
         listed = (measures,) if isinstance(measures, str) else measures
         if self.measures and listed and list(map(plain_name, listed)) != list(map(plain_name, self.measures)):
             raise InputError(f"measures is {list(listed)}, but the model's sensors read {list(self.measures)}")
-        return self.engine(None, measures=listed, **options)
+        return listed
 
     def likelihood(self, data: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(options.get("rng"), np.random.Generator):  # every model that is judged gets the same draws

@@ -58,6 +58,10 @@ class Structure(Engine):
         self.require_constant("tracker")
         return KalmanTracker(self, initial, gate, measures)
 
+    def meaning(self) -> dict[str, Any]:
+        """The matrices that give the state its meaning, as a saved tracker has them."""
+        return {name: getattr(self, name).tolist() for name in ("dynamics", "control", "observation")}
+
     def linear_sensors(self) -> Floats | None:
         return self.observation if self.observation.ndim == 2 else None
 

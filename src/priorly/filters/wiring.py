@@ -51,6 +51,7 @@ class Wiring:
             angles = self.column_angles[first : first + (len(sensor.columns) or self.count)]
             self.laws.append(self._law(self._caller(index, self.count, len(angles)), first, angles))
             first += len(angles)
+        self.traced = all(law.traced for law in self.laws)
         self.continuous = INTERVAL in dict(self.laws[0].caller.slots).values()
 
     def __reduce__(self) -> tuple[Any, ...]:

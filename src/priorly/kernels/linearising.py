@@ -195,3 +195,16 @@ def take_row(bench: Bench, links: Any, shared: Floats, moves: bool) -> Status:
     status = step(bench.work, False, bench.work.reading)
     wrap_mean(bench, bench.work.belief.mean)
     return status
+
+
+@inlined
+def turn_future(bench: Bench, anchor: Floats) -> None:
+    """Restate the pseudo-readings, whose angles lie near those of `anchor`, for angles near the belief's."""
+    work, turns = bench.work, bench.rise
+    turns[:] = bench.state_angles * (work.belief.mean - anchor)
+    if not all_within(turns, math.pi):
+        for j in range(work.states):
+            turns[j] -= wrapped(turns[j])
+        for j in range(work.states):
+            if work.future.variances[j] < math.inf:
+                work.future.values[j] += total(work.future.rows[j] * turns)

@@ -1,6 +1,5 @@
 """Runs of the extended and unscented step: forwards over a block of rows, backwards to smooth them, and live."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +9,12 @@ from priorly.kernels.algebra import combine, with_lane
 from priorly.kernels.compiling import inlined
 from priorly.kernels.factored import multiply_out
 from priorly.kernels.future import absorb, forget, meet_future, step_back, store_future
-from priorly.kernels.linearising import Bench, linearise_sensors, predict, take_row, wrap_mean
-from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS, wrapped
+from priorly.kernels.linearising import Bench, linearise_sensors, predict, take_row, turn_future, wrap_mean
+from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
 from priorly.kernels.live import LARGEST_READING
 from priorly.kernels.passes import Results, end_series, keep_belief, keep_innovations
 from priorly.kernels.records import Buffer, Floats, opened
-from priorly.kernels.rows import cells, copy, total, transfer
+from priorly.kernels.rows import cells, copy, transfer
 from priorly.kernels.sensors import take_reading
 from priorly.kernels.step import begin
 from priorly.kernels.workspace import Status, Workspace
@@ -87,18 +86,6 @@ def _smooth_row(bench: Bench, results: Results, row: int) -> None:
     keep_belief(work, work.spare, results, row)
 
 
-@inlined
-def _turn_future(bench: Bench, filtered: Floats) -> None:
-    """Restate the pseudo-readings, whose angles lie near the filtered ones, for angles near the predicted ones."""
-    work, turns = bench.work, bench.rise
-    turns[:] = bench.state_angles * (work.belief.mean - filtered)
-    for j in range(work.states):
-        turns[j] -= wrapped(turns[j])
-    for j in range(work.states):
-        if work.future.variances[j] < math.inf:
-            work.future.values[j] += total(work.future.rows[j] * turns)
-
-
 def backward(buffer: Buffer, links: Any, rows: Rows, results: Results) -> tuple[int, int]:
     """Smooth a block from its end. Each row is linearised again just as the filter did it, which takes no memory."""
     bench: Bench = opened(buffer)
@@ -118,7 +105,7 @@ def backward(buffer: Buffer, links: Any, rows: Rows, results: Results) -> tuple[
         work.prior.mean[:] = work.belief.mean
         if (moves and not predict(bench, links, shared)) or not linearise_sensors(bench, links, shared):
             return Status.UNDEFINED.value, k
-        _turn_future(bench, filtered)
+        turn_future(bench, filtered)
         for i in range(0 if results.rejected[row] else take_reading(work, work.reading)):
             work.other_row[:] = work.sensors.rows[i]
             absorb(work, work.other_row, work.sensors.values[i], work.sensors.variances[i])

@@ -1,0 +1,172 @@
+"""The tracker of a `SwitchingModel`."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from priorly.beliefs.multivariate import Gaussian, gaussian
+from priorly.filters.chains import chance_columns, distributions
+from priorly.filters.feed import Feed, LinearFeed
+from priorly.filters.forms import nearest_turn
+from priorly.filters.interacting import NO_MODES, Benches, Interacting
+from priorly.filters.kalman_tracker import expected_moments, saved_belief, with_saved_belief
+from priorly.filters.linearised import Linearised
+from priorly.filters.structure import Structure
+from priorly.filters.system import packed
+from priorly.filters.tracker import Tracker
+from priorly.frames.arrays import Floats, number
+from priorly.frames.times import Instant
+from priorly.kernels import switching
+from priorly.kernels.catalogue import kernel
+from priorly.kernels.links import READINGS
+from priorly.kernels.mixing import Modes
+from priorly.kernels.workspace import Status
+
+_REJECTED = Status.REJECTED.value
+
+
+class InteractingTracker(Tracker):
+    """Its belief is the normal one with the mixture's mean and covariance. Assigning one gives it to every model."""
+
+    _engine: Interacting
+
+    def __init__(self, engine: Interacting, initial: Any, gate: float | None, measures: Any) -> None:
+        super().__init__(engine, gate, engine.wiring.measures if engine.wirings else measures, engine.count)
+        first: Any = engine.modes[0]
+        self._feed = Feed(engine.wirings) if engine.wirings else LinearFeed(first.needs)
+        self._benches, self._advance = Benches(engine, gate), kernel(switching.advance, engine.layout)
+        self._records = self._benches.records
+        self._bytes, self._logs = self._records.view(np.uint8).data, self._records["log_chance"]
+        common, states = self._records[-1], engine.states
+        self._mean, self._cov = common["gathered"]["mean"][:states], common["bench"]["work"]["cov"][:states, :states]
+        self._settle(engine.start())
+        if initial is not None:
+            self._assign(initial)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InteractingTracker, (self._engine, None, self.gate, self.measures), self.to_dict()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.restore(state)
+
+    def _settle(self, starts: Modes = NO_MODES) -> None:
+        """Add the modes up anew, from `starts` if there are any."""
+        shared, evidence = np.full(self._engine.width, math.nan), self._logs[-1]
+        self._advance(*self._benches.arguments, self._engine.switches, shared, starts)
+        self._logs[-1] = evidence
+
+    def _take(self, reading: Any, interval: float, time: Instant | None, inputs: dict[str, Any]) -> None:
+        self.rejected = self._tried(self._feed.row(self._vector(reading).tolist(), interval, time, inputs))
+        self._feed.commit()
+
+    def _predict(self, interval: float, inputs: dict[str, Any]) -> None:
+        self.rejected = self._tried(self._feed.blank_row(interval, inputs))
+        self._feed.commit()
+
+    def _tried(self, shared: Floats) -> bool:
+        """Take a row and return whether it was rejected, or leave all as it was and raise."""
+        benches, before = self._benches, self._bytes.tobytes()
+        if isinstance(self._feed, Feed) and self._feed.wirings is not benches.wirings:
+            benches.link(self._feed.wirings)
+        status = self._advance(*benches.arguments, self._engine.switches, shared, NO_MODES)
+        if status > _REJECTED:
+            try:
+                self._checked(shared[READINGS : READINGS + len(self._blank)])
+                raise benches.failure(status, shared, None)
+            finally:
+                self._rewind((before, self._feed.mark()))
+        return status == _REJECTED
+
+    def _mark(self) -> Any:
+        return self._bytes.tobytes(), self._feed.mark()
+
+    def _rewind(self, mark: Any) -> None:
+        self._bytes[:], self._benches.table["known"] = mark[0], False
+        self._feed.rewind(mark[1])
+
+    @property
+    def probabilities(self) -> Floats:
+        """The chance of each model."""
+        return np.exp(self._logs[:-1])
+
+    @property
+    def mean(self) -> Floats:
+        return self._mean.copy()
+
+    @property
+    def cov(self) -> Floats:
+        return self._cov.copy()
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self._logs[-1])
+
+    def columns(self) -> list[tuple[str, Any]]:
+        chances = chance_columns(self._engine.labels, self.probabilities)
+        return [*super().columns(), *((name, float(chance)) for name, chance in chances)]
+
+    def _belief(self) -> Gaussian:
+        return gaussian(self._mean, self._cov, self.names)
+
+    def _assign(self, belief: Any) -> None:
+        modes, states = self._engine.modes, self._engine.states
+        beliefs = [
+            mode.start(belief) if isinstance(mode, Linearised) else packed(belief, states, "belief") for mode in modes
+        ]
+        self._settle(Modes(np.concatenate(beliefs), self._logs[None, :-1].copy()))
+
+    def expected(self, **inputs: Any) -> Gaussian:
+        count, mark = len(self._blank), self._mark()
+        shared, chances = self._feed.row([0.0] * count, 0.0, None, inputs), self.probabilities
+        self._records["gate"][-1] = -1.0  # so that every mode rejects the reading, and keeps its belief
+        try:
+            self._tried(shared)
+            means, covs = zip(*(self._expected_by(j) for j in np.flatnonzero(chances).tolist()), strict=True)
+        finally:
+            self._rewind(mark)
+        angles, shares = self._records["bench"]["column_angles"][0, :count] > 0, chances[chances > 0]
+        turned = np.where(angles, nearest_turn(np.array(means), means[shares.argmax()]), means)
+        apart = turned - (mean := shares @ turned)
+        cov = np.tensordot(shares, covs, 1) + apart.T * shares @ apart
+        return gaussian(np.where(angles, nearest_turn(mean, 0.0), mean), (cov + cov.T) / 2, self.measures)
+
+    def _expected_by(self, index: int) -> tuple[Floats, Floats]:
+        """One mode's moments of the reading, once its sensors have been set for readings of 0."""
+        work, count = self._records[index]["bench"]["work"], len(self._blank)
+        observation = work["sensors"]["observation"][:count, : len(self._mean)]
+        mean, cov = expected_moments(work["belief"], observation, work["sensors"]["noise_cov"][:count, :count])
+        return mean - work["reading"][:count], cov
+
+    def meaning(self) -> dict[str, Any]:
+        engine = self._engine
+        own = [mode.meaning() if isinstance(mode, Structure) else {} for mode in engine.modes]
+        matrices = {
+            f"{name} {label}": each[name] for label, each in zip(engine.labels, own, strict=True) for name in each
+        }
+        return {
+            "continuous": engine.continuous,
+            "states": list(engine.state_names(None)),
+            "models": list(engine.labels),
+            **matrices,
+        }
+
+    def _workspaces(self) -> list[Any]:
+        return [self._records["bench"]["work"][j : j + 1] for j in range(len(self._logs) - 1)]
+
+    def _contents(self) -> dict[str, Any]:
+        logs = [None if value == -math.inf else value for value in self._logs[:-1].tolist()]
+        belief = {"kind": "mixture", "log_probabilities": logs, "beliefs": list(map(saved_belief, self._workspaces()))}
+        return {**self._feed.contents(), "log_evidence": self.log_evidence, "belief": belief}
+
+    def _restore(self, entry: Mapping[str, Any]) -> None:
+        belief, spaces = entry["belief"], self._workspaces()
+        logs = np.array([-math.inf if value is None else value for value in belief["log_probabilities"]], float)
+        distributions(np.exp(logs), "its probabilities", (len(spaces),))
+        filled = [with_saved_belief(space, own) for space, own in zip(spaces, belief["beliefs"], strict=True)]
+        evidence, self._feed = number(entry["log_evidence"], "log_evidence"), self._feed.restored(entry)
+        for space, own in zip(spaces, filled, strict=True):
+            space[:] = own
+        self._logs[:] = *logs, evidence
+        self._settle()
