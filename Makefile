@@ -34,5 +34,5 @@ pictures: .venv/installed-test  ## Redraw the docs' pictures from the docs' own 
 
 .venv-bench/installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --editable ".[cluster]" --requirement benchmarks/requirements.txt
 	touch $@

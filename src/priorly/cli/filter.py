@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from priorly.cli.inputs import FileArgument, Spelling, Wanted, read, reads_files
+from priorly.cli.inputs import FileArgument, Spelling, read, reads_files
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption, check_writable
 from priorly.cli.settings import load_model, model_file, parse_settings
 from priorly.errors import InputError
@@ -16,13 +17,21 @@ from priorly.reports.terminal import progress
 if TYPE_CHECKING:
     from priorly.frames.reading import Sheet
     from priorly.workflows.recipes import Recipe
+    from priorly.workflows.tracking import Tracking
 
 EXAMPLES = """\b
 Examples:
   priorly filter walk.csv --time t --measure east --measure north --smooth --report walk.html
   priorly filter tanks.xlsx --time when --by tank --measure level --gate 0.999 --output levels.csv
   priorly filter flow.csv --measure flow --model local_level --set noise_sd=0.5 --forecast 10 --json
+  priorly filter - --follow --time t --measure flow --model local_level --set process_sd=0.1 --set noise_sd=0.5
+  priorly filter probes/ --by probe --time t --measure level --scheduler tcp://127.0.0.1:8786 --output levels/
 """
+_NEEDS = {"--state": ("--follow", "--time"), "--scheduler": ("--by", "--output")}
+_EXCLUDES = {
+    "--follow": ("--smooth", "--forecast", "--output", "--report", "--json", "--scheduler"),
+    "--scheduler": ("--forecast", "--report"),
+}
 _TIME_NAME = r"(?i)(^|[\W_])(t|ts|time|timestamp|datetime|date|when|year|epoch|seconds|elapsed)($|[\W_])|_at$"
 
 
@@ -72,6 +81,9 @@ def command(
     state: Annotated[
         Path | None, Option(metavar="FILE", help="With --follow: save the trackers here, and resume from it.")
     ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on Dask. FILE and --output are folders of Parquet files.")
+    ] = None,
     *,
     spelling: Spelling,
     output: OutputOption = None,
@@ -79,52 +91,60 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Fit the noise in a log, and estimate its track with error bars."""
-    sources = [file, *model_file(model)]
-    outputs = Outputs(output, report, json, sources)
     options = {"time": time, "measures": measure or None, "inputs": inputs or None, "by": by, "gate": gate}
     chosen = {"method": method, "particles": particles, "rng": seed}
     options |= {name: value for name, value in chosen.items() if value is not None}
-    fixed = parse_settings(settings or [])
-    if follow:
-        others = {"--smooth": smooth, "--forecast": forecast, "--report": report, "--json": json}
-        _refuse(
-            "--follow, which writes each row's estimate to standard output",
-            {**others, "--output": output not in (None, "-")},
-        )
-    if state and not follow:
-        raise InputError("--state is for a stream; add --follow")
+    given = {"--follow": follow, "--state": state, "--scheduler": scheduler, "--time": time, "--by": by, "--json": json}
+    _check_together(
+        given | {"--smooth": smooth, "--forecast": forecast, "--report": report, "--output": output != "-" and output}
+    )
+    sources, fixed = [file, *model_file(model)], parse_settings(settings or [])
+    outputs = Outputs(None if scheduler else output, report, json, sources)
     if state:
         check_writable(state, sources)
     from priorly.workflows.recipes import Recipe
 
     recipe = Recipe.of(load_model(model), fixed, len(measure or []))
     if follow:
-        from priorly.cli import following
+        from priorly.cli.following import run_on_stream
 
-        following.follow(file, recipe, options, spelling, state)
-        return
-    with progress():
-        from priorly.workflows.tracking import run_tracking
+        run_on_stream(file, spelling, recipe, options, state)
+    elif scheduler:
+        from priorly.cli.fleets import run_on_cluster
 
-        table = read(file, wanted := _wanted(recipe, options), spelling)
-        outputs.expect_rows(len(table.frame) + forecast)
-        with table.naming_rows():
-            result = run_tracking(table.frame, recipe, smooth, forecast, **options)
-        result = replace(result, notes=() if time else _unnamed_time(table, [*wanted.names, *wanted.optional]))
-        outputs.write_files(result, file.name)
-    outputs.print(result)
+        outputs.print(run_on_cluster(file, spelling, recipe, options, smooth, scheduler, Path(str(output))))
+    else:
+        outputs.print(_run_on_file(file, spelling, recipe, options, smooth, forecast, outputs))
 
 
-def _refuse(mode: str, given: dict[str, Any]) -> None:
+def _check_together(given: dict[str, Any]) -> None:
     for option in filter(given.get, given):
-        raise InputError(f"{option} cannot go with {mode}")
+        for other in filter(given.get, _EXCLUDES.get(option, ())):
+            raise InputError(f"{other} cannot go with {option}")
+        for other in filterfalse(given.get, _NEEDS.get(option, ())):
+            raise InputError(f"{option} needs {other}")
 
 
-def _wanted(recipe: "Recipe", options: dict[str, Any]) -> Wanted:
-    noise = recipe.fixed.get("noise_sd")
-    accuracies = [name for name in (noise if isinstance(noise, list) else [noise]) if isinstance(name, str)]
-    numbers = [*(options["measures"] or []), *(options["inputs"] or []), *accuracies]
-    return Wanted(options["time"], numbers, by=options["by"], optional=recipe.draft().columns())
+@progress()
+def _run_on_file(
+    file: Path,
+    spelling: Spelling,
+    recipe: "Recipe",
+    options: dict[str, Any],
+    smooth: bool,
+    forecast: int,
+    outputs: Outputs,
+) -> "Tracking":
+    from priorly.workflows.tracking import run_tracking
+
+    table = read(file, wanted := recipe.wanted(options), spelling)
+    outputs.expect_rows(len(table.frame) + forecast)
+    with table.naming_rows():
+        result = run_tracking(table.frame, recipe, smooth, forecast, **options)
+    if wanted.time is None:
+        result = replace(result, notes=_unnamed_time(table, [*wanted.names, *wanted.optional]))
+    outputs.write_files(result, file.name)
+    return result
 
 
 def _unnamed_time(table: "Sheet", used: list[str]) -> tuple[str, ...]:

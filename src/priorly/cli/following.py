@@ -22,14 +22,12 @@ _SAVING_INTERVAL, _SAVING_SHARE = 1.0, 0.05  # seconds at least, and the most of
 
 
 @until_the_pipe_closes()
-def follow(file: Path, recipe: Recipe, options: dict[str, Any], spelling: Spelling, state: Path | None) -> None:
+def run_on_stream(file: Path, spelling: Spelling, recipe: Recipe, options: dict[str, Any], state: Path | None) -> None:
     if recipe.make is None:
         raise InputError("--follow cannot look ahead to choose a model; name one with --model")
     if recipe.free:
         settings = " ".join(f"--set {name}=VALUE" for name in recipe.free)
         raise InputError(f"--follow cannot look ahead to fit the model; give {settings}")
-    if state and not options["time"]:
-        raise InputError("--state needs --time, by which it knows the rows that it has taken")
     follower = Follower(recipe.draft(), options, spelling, _say, state)
     keeper = _Keeper(follower)
     with _opened(file) as descriptor, _held_signals() as stops:

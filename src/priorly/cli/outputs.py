@@ -34,7 +34,9 @@ def until_the_pipe_closes() -> Iterator[None]:
     try:
         yield
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if "Broken pipe" not in str(error):  # Polars raises no BrokenPipeError
+            raise InputError(f"cannot write to standard output: {error}") from None
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
 
 

@@ -29,7 +29,7 @@ class ColumnReader:
 
     def numbers(self, cells: pl.Series) -> pl.Series:
         if cells.dtype != pl.String:
-            return cells
+            return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
         if self.spelling.decimal != "," and (parsed := _all_as(cells, pl.Float64)) is not None:
             head = cells.head(HEAD_ROWS)
             if self.grid.separator == "," or "," not in conventions(number_cells(head)):
@@ -51,7 +51,7 @@ class ColumnReader:
             return times
         if form == "serial":
             return from_serial(times, name)
-        if re.search(_DATE_NAME, cells.name) and times.is_between(*_LIKELY_SERIALS).all():
+        if re.search(_DATE_NAME, cells.name) and times.count() and times.is_between(*_LIKELY_SERIALS).all():
             raise InputError(
                 f"{name} holds numbers such as {times[0]}, which may be a spreadsheet's dates; "
                 "say which with --date-format serial or --date-format number"

@@ -3,8 +3,9 @@
 import csv
 import io
 import logging
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -12,42 +13,54 @@ from pathlib import Path
 import polars as pl
 
 from priorly.errors import InputError
+from priorly.frames.asking import Spelling, Wanted
 from priorly.frames.grids import HEAD_ROWS, Grid, find_header, header_names
+from priorly.frames.tables import plain_name
 
 SEPARATORS = ",;\t|"
+_NOT_TEXT = "cannot be read as text; if it is text, name its encoding with --encoding"
 _HEAD_LENGTH = 1 << 22
 
 
-def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> Grid:
+def read_delimited(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
     raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    text = decoded(raw, encoding, str(path)).rstrip("\0\x1a")  # what a logger pads a file with
-    lines = list(islice(io.StringIO(text[:_HEAD_LENGTH], newline=""), HEAD_ROWS))
+    content = _as_utf8(raw, spelling.encoding, path).rstrip(b"\0\x1a")  # what a logger pads a file with
+    lines = list(islice(io.StringIO(content[:_HEAD_LENGTH].decode(errors="ignore"), newline=""), HEAD_ROWS))
     if not "".join(lines).strip():
         raise InputError(f"{path} has no rows")
+    if "\0" in lines[0]:
+        raise InputError(f"{path} {_NOT_TEXT}")
     heads = {mark: _head(lines, mark) for mark in SEPARATORS}
-    headers = {mark: find_header([cells for _, cells in head], wanted) for mark, head in heads.items()}
+    headers = {mark: find_header([cells for _, cells in head], wanted.names) for mark, head in heads.items()}
     separator = max(headers, key=headers.__getitem__)
-    above, header = heads[separator][headers[separator][1]]
-    names, body = header_names(header), text[sum(map(len, lines[:above])) :]
-    cells, starts = _regular(body, separator, len(names)) or _irregular(body, separator, len(names), path, above)
-    return Grid(names, cells, starts + (above + 1), "line", separator).rows(slice(1, None))
+    (_, header), *below = heads[separator][headers[separator][1] :]
+    if not below:
+        raise InputError(f"{path} has no rows")
+    names, above = header_names(header), below[0][0]
+    typed = separator == "," and spelling.decimal != "," and spelling.date_format is None
+    kinds = _kinds(names, [cells for _, cells in below], wanted if typed else Wanted())
+    cells, starts = _regular(content, separator, kinds, above) or _irregular(
+        content, separator, len(names), path, above
+    )
+    return Grid(names, cells, starts, "line", separator)
 
 
-def decoded(raw: bytes, encoding: str | None, source: str) -> str:
-    """Bytes as text: UTF-8, UTF-16 with its byte-order mark, or Windows-1252, unless an `encoding` is named."""
+def _as_utf8(raw: bytes, encoding: str | None, path: Path) -> bytes:
+    """From UTF-8, UTF-16 with its byte-order mark, or Windows-1252, unless an `encoding` is named."""
+    if encoding:
+        try:
+            return raw.decode(known_encoding(encoding)).removeprefix("\ufeff").encode()
+        except UnicodeError as error:
+            raise InputError(f"{path} is not {encoding} text: {error}") from None
+    if raw.isascii():  # there is nothing to convert
+        return raw
     from bs4.dammit import UnicodeDammit
 
-    if encoding or not raw:
-        try:
-            return raw.decode(known_encoding(encoding or "utf-8")).removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise InputError(f"{source} is not {encoding} text: {error}") from None
     logging.getLogger("bs4.dammit").disabled = True  # its warning is our refusal
     found = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"])
-    text = found.unicode_markup or ""
-    if found.contains_replacement_characters or "\0" in text[:1000].partition("\n")[0]:
-        raise InputError(f"{source} cannot be read as text; if it is text, name its encoding with --encoding")
-    return text
+    if found.contains_replacement_characters or found.unicode_markup is None:
+        raise InputError(f"{path} {_NOT_TEXT}")
+    return found.unicode_markup.encode()
 
 
 def known_encoding(encoding: str) -> str:
@@ -73,31 +86,46 @@ def _head(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     return head or [(0, [""])]
 
 
-def _regular(body: str, separator: str, width: int) -> tuple[pl.DataFrame, pl.Series] | None:
-    """The cells and each row's line, by Polars, if the text keeps to the letter of CSV."""
-    if "\r" in body and body.count("\r") != body.count("\r\n"):
+def _kinds(names: list[str], head: list[list[str]], wanted: Wanted) -> list[type[pl.DataType]]:
+    """Numbers that start plainly are parsed as they are read, which is much quicker than by way of text."""
+    numeric = set(map(plain_name, [*wanted.numbers, *wanted.optional]))
+    kinds: list[type[pl.DataType]] = []
+    for k, name in enumerate(map(plain_name, names)):
+        cells = ",".join(row[k] for row in head if len(row) > k)
+        timed = wanted.time is not None and name == plain_name(wanted.time)
+        plain = (timed or name in numeric) and re.fullmatch(r"[0-9.,eE+-]*", cells) and not re.search(r"\d-", cells)
+        kinds.append(pl.String if not plain else pl.Int64 if timed and not re.search("[.eE]", cells) else pl.Float64)
+    return kinds
+
+
+def _regular(
+    content: bytes, separator: str, kinds: list[type[pl.DataType]], above: int
+) -> tuple[pl.DataFrame, pl.Series] | None:
+    """The cells below the first lines, and each row's line, by Polars, if the text keeps to the letter of CSV."""
+    if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
         return None
-    schema = {f"column_{k}": pl.String for k in range(width)}
+    schema = {f"column_{k}": kind for k, kind in enumerate(kinds)}
     try:
-        cells = pl.read_csv(body.encode(), has_header=False, separator=separator, schema=schema)
+        cells = pl.read_csv(content, has_header=False, separator=separator, schema=schema, skip_lines=above)
     except pl.exceptions.PolarsError:
-        return None
-    if '"' in body:
-        lines = body.count("\n") + (not body.endswith("\n"))
-        if len(cells) != lines or cells.select(pl.any_horizontal(pl.all().str.contains(r'^\s+"').any())).item():
+        return None if set(kinds) == {pl.String} else _regular(content, separator, [pl.String] * len(kinds), above)
+    if b'"' in content:
+        lines = content.count(b"\n") + (not content.endswith(b"\n")) - above
+        if len(cells) != lines or any(text.str.contains(r'^\s+"').any() for text in cells.select(pl.col(pl.String))):
             return None
-    return cells, pl.int_range(len(cells), dtype=pl.UInt32, eager=True)
+    return cells, pl.int_range(above + 1, above + 1 + len(cells), dtype=pl.UInt32, eager=True)
 
 
-def _irregular(body: str, separator: str, width: int, path: Path, above: int) -> tuple[pl.DataFrame, pl.Series]:
+def _irregular(content: bytes, separator: str, width: int, path: Path, above: int) -> tuple[pl.DataFrame, pl.Series]:
     """The same, more slowly, for a stray quote, a space before one, a spare separator or a line break in a cell."""
     starts, rows, last = [], [], -1
+    lines = islice(io.StringIO(content.decode().rstrip("\r\n") + "\n\0", newline=""), above, None)
     try:
-        for last, cells in _records(io.StringIO(body + "\n\0", newline=""), separator):
+        for last, cells in _records(lines, separator):
             if "".join(cells[width:]).strip():
                 place = f"{path}, line {above + last + 1}"
                 raise InputError(f"{place}, has {len(cells)} cells, but the header has {width}")
-            starts.append(last)
+            starts.append(above + last + 1)
             rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
     except csv.Error:
         place = f"{path}, after line {above + last + 1}"

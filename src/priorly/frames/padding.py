@@ -24,27 +24,30 @@ def without_padding(grid: Grid, wanted: Wanted) -> Grid:
     # Without a time each row is a step, so a blank one is a missing reading if the file has only readings.
     if wanted.time is None and sum(map(bool, grid.names)) <= readings:
         blank = blank.cum_min(reverse=True) | blank.cum_min()
-    if (padding := blank | _header_again(grid)).any():
-        grid = grid.rows(~padding)
-    if len(grid.cells) > 1 and _is_units(grid.cells.head(_SAMPLE_ROWS), timed=wanted.time is not None):
+    if blank.any():
+        grid = grid.rows(~blank)
+    if (again := _header_again(grid)).any():
+        grid = grid.rows(~again)
+    if len(grid.cells) > 1 and _is_units(grid.cells.head(_SAMPLE_ROWS).cast(pl.String), timed=wanted.time is not None):
         grid = grid.rows(slice(1, None))
     for count in range(min(_MOST_TOTALS, len(grid.cells) - 2), 0, -1):
-        if all(_is_total(row, grid.cells[:-count]) for row in grid.cells.tail(count).rows()):
+        if all(_is_total(row, grid.cells[:-count]) for row in grid.cells.tail(count).cast(pl.String).rows()):
             return grid.rows(slice(-count))
     return grid
 
 
 def _blank(cells: pl.DataFrame) -> pl.Series:
     blank = pl.repeat(True, len(cells), eager=True)
-    for column in cells:
+    for column in sorted(cells, key=lambda column: column.dtype == pl.String):
         if blank.any():  # in a clean file the first column settles it
-            blank &= column.str.strip_chars().fill_null("") == ""
+            blank &= column.str.strip_chars().fill_null("") == "" if column.dtype == pl.String else column.is_null()
     return blank
 
 
 def _header_again(grid: Grid) -> pl.Series:
     """Loggers write the header at each restart, and so it is where files were joined."""
-    same = pl.repeat(sum(map(bool, grid.names)) > 1, len(grid.cells), eager=True)
+    possible = sum(map(bool, grid.names)) > 1 and set(grid.cells.dtypes) == {pl.String()}
+    same = pl.repeat(possible, len(grid.cells), eager=True)
     for name, column in zip(grid.names, grid.cells, strict=True):
         if name and same.any():
             same &= column.str.contains(name, literal=True).fill_null(False)
@@ -89,7 +92,7 @@ def _is_total(row: Row, above: pl.DataFrame) -> bool:
 
 
 def _sums_up(cell: str, column: pl.Series) -> bool:
-    cells = pl.concat([column, pl.Series([cell])])
+    cells = pl.concat([column.cast(pl.String), pl.Series([cell])])
     for marks in conventions(number_cells(cells)).items() or [(",", " ")]:
         plain = unmarked(cells, *marks)
         values, decimals = plain.cast(float, strict=False), len(plain[-1].partition(".")[2])

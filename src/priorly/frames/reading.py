@@ -82,7 +82,7 @@ def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
             from priorly.frames.workbooks import read_workbook
 
             return read_workbook(path, wanted.names, spelling.sheet)
-        return read_delimited(path, wanted.names, spelling.encoding)
+        return read_delimited(path, wanted, spelling)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except pl.exceptions.PolarsError as error:

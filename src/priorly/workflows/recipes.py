@@ -13,9 +13,42 @@ from priorly.filters.model import Model
 from priorly.filters.ready_made import Kinematic, local_level
 from priorly.fitting.fit import fit
 from priorly.fitting.result import Fit
+from priorly.frames.asking import Wanted
+from priorly.summary import plus_minus
 from priorly.workflows.choosing import READY_MADE, score_models
 
 _NOISES = ("process_sd", "noise_sd")
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A model, with how it was arrived at."""
+
+    model: Model
+    fit: Fit | None
+    scores: dict[str, float]  # each candidate's predictive log density, if the model was chosen
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        return self.fit.estimate_concerns if self.fit else ()
+
+    def fields(self) -> dict[str, Any]:
+        fit = self.fit
+        return {
+            "model": type(self.model).__name__,
+            **({"params": fit.params, "stderr": fit.stderr, "converged": fit.converged, "aic": fit.aic} if fit else {}),
+            **({"scores": self.scores} if self.scores else {}),
+        }
+
+    def facts(self) -> list[tuple[str, str]]:
+        facts = [("model", self.model.summary().title)]
+        if len(self.scores) > 1:
+            best, *rest = sorted(self.scores, key=self.scores.__getitem__, reverse=True)
+            behind = " and ".join(f"{name} by {self.scores[best] - self.scores[name]:.1f}" for name in rest)
+            facts.append(("chosen", f"it beats {behind} in predictive log density"))
+        if self.fit:
+            facts += [(name, f"{plus_minus(value, stderr)} (fitted)") for name, value, stderr in self.fit.entries()]
+        return facts
 
 
 @dataclass(frozen=True)
@@ -47,21 +80,26 @@ class Recipe:
             raise InputError(f"the model's function returns a {type(model).__name__}, not a model")
         return model
 
-    def chosen(self, likelihood: Likelihood) -> tuple[Self, dict[str, float]]:
-        """This recipe with the best ready-made model if it had none, and the candidates' scores."""
-        if self.make is not None:
-            return self, {}
-        tasks.start("Choosing a model")
-        scores = score_models(likelihood, self.fixed)
-        return replace(self, make=READY_MADE[max(scores, key=scores.__getitem__)]), scores
-
-    def fitted(self, data: Any, **options: Any) -> tuple[Model, Fit | None]:
-        """The model for these data, and its fit if anything was free."""
+    def settled(self, data: Any, sample: Likelihood, **options: Any) -> Settled:
+        """The model for `data` and `options`, as `fit` takes them. If it is to be chosen, that is done on `sample`."""
+        make, scores = self.make, {}
+        if make is None:
+            tasks.start("Choosing a model")
+            scores = score_models(sample, self.fixed)
+            make = READY_MADE[max(scores, key=scores.__getitem__)]
         if not self.free:
-            return self.draft(), None
+            return Settled(replace(self, make=make).draft(), None, scores)
         tasks.start("Fitting the noise")
-        found = fit(self.make, data, None if _is_ready_made(self.make) else self.free, self.fixed, **options)
-        return found.model, found
+        found = fit(make, data, None if _is_ready_made(make) else self.free, self.fixed, **options)
+        return Settled(found.model, found, scores)
+
+    def wanted(self, options: Mapping[str, Any]) -> Wanted:
+        """The columns to read from a file, for these options of `filter`."""
+        model, noise, measures = self.draft(), self.fixed.get("noise_sd"), options["measures"] or []
+        accuracies = [name for name in (noise if isinstance(noise, list) else [noise]) if isinstance(name, str)]
+        numbers, either = ([], measures) if model.labelled else (measures, [])
+        numbers = [*numbers, *(options["inputs"] or []), *accuracies]
+        return Wanted(options["time"], numbers, either=either, by=options["by"], optional=model.columns())
 
 
 def _is_ready_made(make: Any) -> bool:

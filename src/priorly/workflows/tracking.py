@@ -6,27 +6,23 @@ from typing import Any
 import polars as pl
 
 from priorly import tasks
-from priorly.filters.model import Model
 from priorly.filters.track import Track
-from priorly.fitting.result import Fit
-from priorly.summary import Summarised, Summary, plus_minus
-from priorly.workflows.recipes import Recipe
+from priorly.summary import Summarised, Summary
+from priorly.workflows.recipes import Recipe, Settled
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tracking(Summarised):
     """A track, with how its model was arrived at."""
 
-    model: Model
+    settled: Settled
     track: Track
-    fit: Fit | None
-    scores: dict[str, float]  # each candidate's predictive log density, if the model was chosen
     forecast: Track | None
     notes: tuple[str, ...] = ()  # concerns about the file
 
     @property
     def concerns(self) -> tuple[str, ...]:
-        return self.notes + (self.fit.estimate_concerns if self.fit else ()) + self.track.concerns
+        return self.notes + self.settled.concerns + self.track.concerns
 
     def to_frame(self) -> pl.DataFrame:
         """The track's rows and then the forecast's. With a gate, a last column marks the rejected readings."""
@@ -37,9 +33,9 @@ class Tracking(Summarised):
         return pl.concat(frames, how="vertical_relaxed")
 
     def fields(self) -> dict[str, Any]:
-        track, fit = self.track, self.fit
+        track = self.track
         return {
-            "model": type(self.model).__name__,
+            **self.settled.fields(),
             "method": track.method,
             "kind": track.kind,
             "names": track.names,
@@ -47,21 +43,13 @@ class Tracking(Summarised):
             "series": track.log.series_count,
             "log_evidence": track.log_evidence,
             "rejected_count": int(track.rejected.sum()),
-            **({"params": fit.params, "stderr": fit.stderr, "converged": fit.converged, "aic": fit.aic} if fit else {}),
-            **({"scores": self.scores} if self.scores else {}),
             **_latest("latest", track),
             **_latest("forecast", self.forecast),
             "concerns": self.concerns,
         }
 
     def summary(self) -> Summary:
-        summary, facts = self.track.summary(), [("model", self.model.summary().title)]
-        if len(self.scores) > 1:
-            best, *rest = sorted(self.scores, key=self.scores.__getitem__, reverse=True)
-            behind = " and ".join(f"{name} by {self.scores[best] - self.scores[name]:.1f}" for name in rest)
-            facts.append(("chosen", f"it beats {behind} in predictive log density"))
-        if self.fit:
-            facts += [(name, f"{plus_minus(value, stderr)} (fitted)") for name, value, stderr in self.fit.entries()]
+        summary, facts = self.track.summary(), self.settled.facts()
         if (clock := self.track.log.clock) and (step := self.track.log.median_step()):
             unit = "seconds" if clock.stamps.dtype.kind in "mM" else f"in the unit of {self.track.log.labels.time!r}"
             facts.append(("median step", f"{step:.4g} {unit}"))
@@ -83,8 +71,7 @@ def run_tracking(table: pl.DataFrame, recipe: Recipe, smooth: bool, forecast: in
     """`options` are those of `filter`."""
     likelihood = recipe.draft().likelihood(table, **options)
     log, options = likelihood.whole, {"gate": likelihood.gate, **likelihood.options}
-    recipe, scores = recipe.chosen(likelihood)
-    model, fitted = recipe.fitted(log, **options)
+    settled = recipe.settled(log, likelihood, **options)
     tasks.start("Smoothing" if smooth else "Filtering", len(table))
-    track = (model.smooth if smooth else model.filter)(log, **options)
-    return Tracking(model, track, fitted, scores, track.forecast(forecast) if forecast else None)
+    track = (settled.model.smooth if smooth else settled.model.filter)(log, **options)
+    return Tracking(settled, track, track.forecast(forecast) if forecast else None)

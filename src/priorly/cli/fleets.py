@@ -1,0 +1,37 @@
+"""`priorly filter --scheduler`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from priorly.errors import InputError
+from priorly.frames.asking import Spelling
+from priorly.reports.terminal import progress
+from priorly.workflows.recipes import Recipe
+
+
+@progress()
+def run_on_cluster(
+    source: Path, spelling: Spelling, recipe: Recipe, options: dict[str, Any], smooth: bool, address: str, target: Path
+) -> Any:
+    _check_folders(source, target)
+    try:
+        from priorly.cluster.folders import connected, read_folder, reading, run_fleet
+    except ModuleNotFoundError as error:
+        raise InputError(str(error)) from None
+    with connected(address), reading(source):
+        return run_fleet(
+            read_folder(source, recipe.wanted(options), spelling, options), recipe, smooth, options, target
+        )
+
+
+def _check_folders(source: Path, target: Path) -> None:
+    """The target must be new or empty, so that nothing is lost and no old file passes for a result."""
+    if not source.exists():
+        raise InputError(f"cannot read {source}: there is no such folder")
+    if target.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"{target} is within the input, which will not be changed; choose another folder")
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} is there already, and will not be overwritten; choose a new folder")
+    if not os.access(target.resolve().parent, os.W_OK):
+        raise InputError(f"cannot write {target}: its folder is missing or read-only")

@@ -1,0 +1,177 @@
+"""`priorly filter --scheduler`: from a folder of Parquet files to another, on the workers."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import polars as pl
+import pyarrow
+from distributed import Client, KilledWorker
+
+from priorly import tasks
+from priorly.cluster.parcels import Parcel
+from priorly.cluster.partitions import by_series, working_on
+from priorly.cluster.pooling import Pooled
+from priorly.errors import InputError, PriorlyError
+from priorly.filters.model import Model
+from priorly.frames.asking import Spelling, Wanted
+from priorly.frames.grids import Grid
+from priorly.frames.reading import read_columns
+from priorly.frames.tables import match_name, plain_name
+from priorly.frames.writing import write_table
+from priorly.summary import Summarised, Summary, counted
+from priorly.workflows.recipes import Recipe, Settled
+from priorly.workflows.tracking import run_tracking
+
+_SUFFIXES = (".parquet", ".parq", ".pq", ".PARQUET")
+_PATIENCE = 10  # seconds, for the scheduler to answer and for its first worker
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fleet(Summarised):
+    """What a run over a folder came to."""
+
+    settled: Settled
+    parts: dict[str, dict[str, Any]]  # by each file's name, the fields of its `Tracking`
+
+    def _total(self, field: str) -> Any:
+        return sum(part[field] for part in self.parts.values())
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        troubled = [name for name, part in self.parts.items() if part["concerns"]]
+        found = [f"In {name}: {concern}" for name in troubled[:1] for concern in self.parts[name]["concerns"]]
+        more = [f"{len(troubled):,} of the {len(self.parts):,} files have concerns."] * (len(troubled) > 1)
+        return (*self.settled.concerns, *found, *more)
+
+    def fields(self) -> dict[str, Any]:
+        first = next(iter(self.parts.values()))
+        return {
+            **self.settled.fields(),
+            **{field: first[field] for field in ("method", "kind", "names")},
+            **{field: self._total(field) for field in ("rows", "series", "log_evidence", "rejected_count")},
+            "concerns": self.concerns,
+        }
+
+    def summary(self) -> Summary:
+        fields = self.fields()
+        title = (
+            f"{fields['kind'].capitalize()} tracks of {counted(fields['rows'], 'row')} in {fields['series']:,} series"
+        )
+        facts = [*self.settled.facts(), ("log evidence", f"{fields['log_evidence']:.2f}")]
+        if fields["rejected_count"]:
+            facts.append(("rejected", f"{counted(fields['rejected_count'], 'reading')} by the gate"))
+        return Summary(title, tuple(facts), concerns=self.concerns)
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Run the work inside on the workers of the scheduler at this address."""
+    tasks.start("Connecting")
+    try:
+        client = Client(address, timeout=_PATIENCE)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, _PATIENCE)
+        except TimeoutError:
+            raise InputError(f"the scheduler has no workers; start one with: dask worker {address}") from None
+        try:
+            yield
+        except KilledWorker as error:
+            raise PriorlyError(
+                f"workers died again and again; give them more memory, or split the files: {error}"
+            ) from None
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Dask reads lazily, so a damaged file may show itself at any point of the work inside."""
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"cannot read {folder}: {str(error).splitlines()[-1]}") from None
+
+
+def read_folder(folder: Path, wanted: Wanted, spelling: Spelling, options: dict[str, Any]) -> list[Any]:
+    """Tables of whole series, each with the columns that were asked for, which Dask is yet to make."""
+    if not (files := sorted(filter(_is_parquet, (file.relative_to(folder) for file in folder.rglob("*"))))):
+        raise InputError(f"{folder} has no Parquet files")
+    # A folder called probe=007 gives its files a column, which must stay text.
+    keys = [(level.partition("=")[0], pyarrow.string()) for level in files[0].parent.parts if "=" in level]
+    layout = {"partitioning": {"flavor": "hive", "schema": pyarrow.schema(keys)}} if keys else None
+    frame = dd.read_parquet(str(folder.resolve()), index=False, dataset=layout, parquet_file_extension=_SUFFIXES)
+    names = list(frame.columns)
+    kept = {match_name(name, names) for name in wanted.names}
+    kept |= {name for name in names if plain_name(name) in map(plain_name, wanted.optional)}
+    shuffled = by_series(frame[[name for name in names if name in kept]], wanted.by)
+    return [dask.delayed(_table)(part, [wanted], [spelling], options) for part in shuffled.to_delayed()]
+
+
+def _is_parquet(file: Path) -> bool:
+    return file.suffix in _SUFFIXES and not file.name.startswith((".", "_"))
+
+
+def _table(part: Any, wanted: list[Wanted], spelling: list[Spelling], options: dict[str, Any]) -> pl.DataFrame:
+    cells = pl.from_pandas(part)
+    if cells.is_empty():
+        return cells
+    with working_on(cells, options):
+        return read_columns(Grid(cells.columns, cells, pl.Series()), wanted[0], spelling[0])
+
+
+def run_fleet(tables: list[Any], recipe: Recipe, smooth: bool, options: dict[str, Any], target: Path) -> Fleet:
+    """Fit what is open over all the tables, and write each one's estimates as a file of the folder `target`."""
+    if recipe.make is None or recipe.free:
+        tasks.start("Reading")
+        tables = list(dask.persist(*tables))
+        pooled = Pooled.of(tables, recipe.draft(), options)
+        settled = recipe.settled(pooled, pooled.local)
+    else:
+        settled = Settled(recipe.draft(), None, {})
+    tasks.start("Smoothing" if smooth else "Filtering")
+    job, digits = dask.delayed(Parcel((settled.model, smooth, options))), len(str(len(tables)))
+    names = [f"part-{number:0{digits}}.parquet" for number in range(len(tables))]
+    with _whole_folder(target) as draft:
+        written = dask.compute(
+            *(dask.delayed(_written)(table, job, draft / name) for table, name in zip(tables, names, strict=True))
+        )
+        if not any(written):
+            raise InputError("the folder has no rows")
+        if not all((draft / name).exists() for name, fields in zip(names, written, strict=True) if fields):
+            raise InputError(f"the workers wrote to another {target} than this machine's; use a shared folder")
+    return Fleet(settled, {name: fields for name, fields in zip(names, written, strict=True) if fields})
+
+
+def _written(table: pl.DataFrame, job: Parcel[tuple[Model, bool, dict[str, Any]]], path: Path) -> dict[str, Any]:
+    if table.is_empty():
+        return {}
+    model, smooth, options = job.opened()
+    with working_on(table, options):
+        result = run_tracking(table, Recipe(model, {}, {}), smooth, 0, **options)
+        write_table(result.to_frame(), path)
+        return result.fields()
+
+
+@contextmanager
+def _whole_folder(target: Path) -> Iterator[Path]:
+    """A folder that gets the name `target` once the block has ended well."""
+    target = target.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.mkdir()
+        yield draft
+        for stray in draft.glob(".*.tmp"):  # of a worker that died as it wrote
+            stray.unlink()
+        if target.exists():
+            target.rmdir()
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,65 @@
+"""A Dask frame with each series whole in one partition, and the work on such a partition."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask.dataframe as dd
+import narwhals as nw
+import numpy as np
+
+from priorly import tasks
+from priorly.errors import InputError, PriorlyError
+from priorly.filters.model import Model
+from priorly.frames.tables import match_name, plain_name
+
+_ORDER = "priorly: order"
+_NAMING = ("time", "by", "measures", "inputs", "geographic", "increments")  # the options that name columns
+
+
+def columns_read(frame: Any, model: Model, options: dict[str, Any]) -> list[Any]:
+    """The frame's columns that this model reads under these options."""
+    if not isinstance(frame, dd.DataFrame):
+        raise InputError(f"data must be a Dask frame, not a {type(frame).__name__}; the model's own verbs take others")
+    if not isinstance(options.get("by"), (str, int)):
+        raise InputError("by must name the one column that tells the series apart")
+    names, own = list(frame.columns), set(map(plain_name, model.columns()))
+    if options.get("measures") is None and options.get("geographic") is None and not own:
+        return names
+    named = {match_name(name, names) for option in _NAMING for name in _listed(options.get(option))}
+    return [name for name in names if name in named or plain_name(name) in own]
+
+
+def _listed(names: Any) -> list[Any]:
+    return [] if names is None else [names] if isinstance(names, (str, int)) else list(names)
+
+
+def by_series(frame: Any, by: Any) -> Any:
+    """The rows moved so that no series is split. They keep their order, which settles ties and stands in for time."""
+    numbered = frame.map_partitions(_numbered, meta=frame._meta.assign(**{_ORDER: np.int64(0)}))
+    return numbered.shuffle(on=match_name(by, list(frame.columns))).map_partitions(_in_order, meta=frame._meta)
+
+
+def _numbered(part: Any, partition_info: Any = None) -> Any:
+    first = partition_info["number"] << 40
+    return part.assign(**{_ORDER: np.arange(first, first + len(part))})
+
+
+def _in_order(part: Any) -> Any:
+    order, part = part[_ORDER].to_numpy(), part.drop(columns=_ORDER)
+    return part if (order[1:] > order[:-1]).all() else part.take(np.argsort(order, kind="stable"))
+
+
+@contextmanager
+def working_on(table: Any, options: dict[str, Any]) -> Iterator[None]:
+    """Keep to the task's one thread, and tell a faulty row by its series and time, as its number means nothing here."""
+    try:
+        with tasks.alone():
+            yield
+    except PriorlyError as error:
+        if error.row is None:
+            raise
+        frame = nw.from_native(table, eager_only=True)
+        keys = [match_name(options[role], frame.columns) for role in ("by", "time") if options.get(role) is not None]
+        place = ", ".join(f"{key} {frame.item(error.row, key)}" for key in keys)
+        raise type(error)(f"{place}: {error.cause}") from None

@@ -1,0 +1,95 @@
+"""The likelihood of a fleet: a sum over partitions that stay on the workers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import dask
+import narwhals as nw
+
+from priorly.cluster.parcels import Parcel
+from priorly.cluster.partitions import working_on
+from priorly.errors import InputError
+from priorly.filters.likelihood import Likelihood
+from priorly.filters.model import Model
+from priorly.frames.arrays import Floats
+
+_SAMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """What `fit` needs of data. Only models and numbers travel, but for a sample that gives starts and residuals."""
+
+    parts: Sequence[tuple[Any, Any]]  # each partition's table and its Likelihood, as Dask holds them
+    rows: int
+    options: dict[str, Any]
+    local: Likelihood
+
+    @classmethod
+    def of(cls, tables: Sequence[Any], draft: Model, options: dict[str, Any]) -> Self:
+        """`tables` are persisted partitions of whole series, and `draft` a model that reads them."""
+        sizes = dask.compute(*map(dask.delayed(len), tables))
+        if not any(sizes):
+            raise InputError("data has no rows")
+        tables = [tables[k] for k in sorted(range(len(tables)), key=lambda k: -sizes[k]) if sizes[k]]
+        parcel = dask.delayed(Parcel((draft, options)))
+        prepared = dask.persist(*(dask.delayed(_prepared)(table, parcel) for table in tables))
+        dask.compute(*map(dask.delayed(len), prepared))  # so that a faulty row is reported, whichever part has it
+        if max(sizes) >= _SAMPLE_ROWS:
+            sample = prepared[0].sample().whole.compute()
+        else:
+            sample = _joined(dask.compute(*tables[: math.ceil(_SAMPLE_ROWS / max(sizes))]))
+        return cls(list(zip(tables, prepared, strict=True)), sum(sizes), options, draft.likelihood(sample, **options))
+
+    def _each(self, method: str, model: Model) -> list[Any]:
+        parcel = dask.delayed(Parcel(model))
+        return [dask.delayed(_called)(*part, method, parcel, self.options) for part in self.parts]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __call__(self, model: Model) -> float:
+        return math.fsum(dask.compute(*self._each("__call__", model)))
+
+    def reported(self, model: Model) -> float:
+        return math.fsum(dask.compute(*self._each("reported", model)))
+
+    def screened(self, model: Model) -> Self | None:
+        if self.local.gate is None:
+            return None
+        screened = dask.persist(*self._each("screened", model))
+        changed = dask.compute(*map(dask.delayed(bool), screened))
+        parts = [
+            (table, new if differs else old)
+            for (table, old), new, differs in zip(self.parts, screened, changed, strict=True)
+        ]
+        return replace(self, parts=parts, local=self.local.screened(model) or self.local) if any(changed) else None
+
+    def sample(self) -> Any:
+        return self.local.sample()
+
+    def explained(self, model: Model) -> Any:
+        return self.local.explained(model)
+
+    def residuals(self, model: Model) -> tuple[Floats, tuple[str, ...]]:
+        return self.local.residuals(model)
+
+    def predictive(self, model: Model) -> Any:
+        raise InputError("a fleet has no one next reading; forecast a series with the fitted model")
+
+
+def _prepared(table: Any, parcel: Parcel[tuple[Model, dict[str, Any]]]) -> Likelihood:
+    draft, options = parcel.opened()
+    with working_on(table, options):
+        return draft.likelihood(table, **options)
+
+
+def _called(table: Any, likelihood: Likelihood, method: str, parcel: Parcel[Model], options: dict[str, Any]) -> Any:
+    with working_on(table, options):
+        return getattr(likelihood, method)(parcel.opened())
+
+
+def _joined(tables: Sequence[Any]) -> Any:
+    return nw.concat([nw.from_native(table, eager_only=True) for table in tables]).to_native()

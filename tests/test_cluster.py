@@ -1,0 +1,167 @@
+"""Fleets on Dask. The workers are real processes, which these tests start on the loopback interface."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from pandas.testing import assert_frame_equal
+
+import priorly as pr
+import priorly.cluster
+from priorly.cluster import folders
+
+OPTIONS = {"time": "t", "measures": ["level"], "by": "probe"}
+MODEL = pr.constant_velocity(0.2, 1)
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**settings, silence_logs=50) as cluster, Client(cluster) as client:
+        yield client
+
+
+def fleet(series=30, rows=1500):
+    """Rows in no order, with gaps, and with ties that only their order settles."""
+    rng = np.random.default_rng(0)
+    t, probe = rng.integers(0, 60, rows), rng.integers(0, series, rows)
+    level = rng.normal(0, 0.4, (series, 60)).cumsum(axis=1)[probe, t] + rng.normal(size=rows)
+    return pd.DataFrame(
+        {"t": t, "probe": [f"{k:03}" for k in probe], "level": np.where(t % 11, level, np.nan), "x": "y"}
+    )
+
+
+def scattered(table, partitions=5):
+    return dd.from_pandas(table, npartitions=partitions)
+
+
+def assert_same(found, expected):
+    assert_frame_equal(found.sort_index(), expected, check_dtype=False, rtol=1e-9)
+
+
+@pytest.mark.parametrize("verb", ["filter", "smooth"])
+@pytest.mark.parametrize("change", [{}, {"time": None}, {"gate": 0.9}], ids=str)
+def test_scattered_series_get_the_one_machine_answer(client, verb, change):
+    lazy = getattr(priorly.cluster, verb)(MODEL, scattered(fleet()), **OPTIONS | change)
+    assert_same(found := lazy.compute(), getattr(MODEL, verb)(fleet(), **OPTIONS | change).to_frame())
+    assert lazy.dtypes.equals(found.dtypes)
+
+
+def test_dates_inputs_and_empty_partitions_need_no_client():
+    table = fleet(series=2, rows=40).assign(t=lambda table: pd.to_datetime(table.t, unit="s", utc=True), push=1.5)
+    model = pr.LinearModel.continuous([[0]], [[1]], [[1]], [[1]], control=[[1]])
+    with dask.config.set({"scheduler": "synchronous", "dataframe.shuffle.method": "tasks"}):
+        found = priorly.cluster.smooth(model, scattered(table, 8), inputs=["push"], **OPTIONS).compute()
+    assert_same(found, model.smooth(table, inputs=["push"], **OPTIONS).to_frame())
+
+
+@pytest.mark.parametrize("gate", [None, 0.999])
+def test_the_fit_is_pooled(client, gate):
+    table = fleet().assign(level=lambda table: table.level + 40 * (table.index % 200 == 7) * bool(gate))
+    found = priorly.cluster.fit(pr.local_level, scattered(table, 3), gate=gate, **OPTIONS)
+    expected = pr.fit(pr.local_level, table, gate=gate, **OPTIONS)
+    assert found.params == pytest.approx(expected.params, rel=1e-4)
+    assert found.stderr == pytest.approx(expected.stderr, rel=1e-2)
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-4)
+    assert "1,500 rows" in repr(found)
+
+
+def test_a_faulty_row_is_named_by_its_series_and_time(client):
+    table = fleet()
+    table.loc[700, ["t", "probe", "level"]] = 99, "007", np.inf
+    with pytest.raises(pr.InputError, match="probe 007, t 99: column 'level' holds inf"):
+        priorly.cluster.filter(MODEL, scattered(table), **OPTIONS).compute()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"by": None}, "by must name"), ({"measures": ["levl"]}, "did you mean 'level'"), ({"gate": 2}, "gate")],
+)
+def test_bad_options_are_refused_before_any_work(change, message):
+    with pytest.raises(pr.InputError, match=message):
+        priorly.cluster.filter(MODEL, scattered(fleet()), **OPTIONS | change)
+
+
+def test_the_command_chooses_fits_and_smooths_a_folder(client, run):
+    scattered(fleet(), 3).to_parquet("in", write_index=False)
+    fleet().to_parquet("whole.parquet")
+    options = "--by probe --time T --measure level --smooth --json --output"
+    found = json.loads(run(f"filter in {options} out --scheduler {client.scheduler.address}").out)
+    expected = json.loads(run(f"filter whole.parquet {options} out.parquet").out)
+    for field in "model", "rows", "series", "log_evidence", "params":
+        assert found[field] == pytest.approx(expected[field], rel=1e-4)
+    tables = (pd.read_parquet(name).sort_values(["probe", "t"], ignore_index=True) for name in ("out", "out.parquet"))
+    assert_frame_equal(*tables, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("in --measure level --by probe --output in", "within the input"),
+        ("in --measure level --by probe --output full", "will not be overwritten"),
+        ("in --measure level --output out", "--scheduler needs --by"),
+        ("in --measure levl --by probe --output out", "did you mean 'level'"),
+        (
+            "in --measure x --by probe --output out --model local_level --set process_sd=1 --set noise_sd=1",
+            "not a number",
+        ),
+        ("full --measure level --by probe --output out", "no Parquet files"),
+        ("broken --measure level --by probe --output out", "cannot read broken"),
+    ],
+)
+def test_a_refused_folder_leaves_nothing_behind(client, run, options, message):
+    scattered(fleet(), 2).to_parquet("in", write_index=False)
+    for path in Path("full/notes.txt"), Path("broken/part.parquet"):
+        path.parent.mkdir()
+        path.write_text("mine")
+    assert message in run(f"filter {options} --scheduler {client.scheduler.address}", status=2).err.splitlines()[-1]
+    assert sorted(path.name for path in Path().iterdir()) == ["broken", "full", "in"]
+
+
+def test_a_scheduler_that_does_not_answer_is_reported(run, monkeypatch):
+    monkeypatch.setattr(folders, "_PATIENCE", 0.2)
+    Path("in").mkdir()
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
+        assert "cannot reach" in run(f"filter in --measure y --by g --output out --scheduler {address}", status=2).err
+
+
+def test_without_dask_the_message_gives_the_install_command(tmp_path):
+    script = "import sys; sys.modules['dask'] = None; from priorly.cli.main import main; main()"
+    options = ["filter", ".", "--measure", "y", "--by", "g", "--output", "../out", "--scheduler", "unused"]
+    done = subprocess.run([sys.executable, "-c", script, *options], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and "pip install 'priorly[cluster]'" in done.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_the_answer_survives_a_worker_that_is_killed_during_the_run(client, tmp_path):
+    def held_up(part, partition_info=None):
+        """One partition's estimates wait for the kill, and say which process has them."""
+        if partition_info["number"] == 3 and not (tmp_path / "killed").exists():
+            (tmp_path / str(os.getpid())).touch()
+            time.sleep(60)
+        return part
+
+    workers = set(client.run(os.getpid).values())
+    lazy = priorly.cluster.smooth(MODEL, scattered(fleet(), 6), **OPTIONS)
+    future, deadline = client.compute(lazy.map_partitions(held_up, meta=lazy._meta)), time.monotonic() + 120
+    while not (waiting := [int(path.name) for path in tmp_path.iterdir()]):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    assert waiting[0] in workers
+    (tmp_path / "killed").touch()
+    os.kill(waiting[0], signal.SIGKILL)
+    assert_same(future.result(), MODEL.smooth(fleet(), **OPTIONS).to_frame())
