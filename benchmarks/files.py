@@ -65,7 +65,7 @@ def big_file():
     return Race(ours, {"twice a Polars script's read and write, plus the filter": bar}, rounds=1)
 
 
-def stream(rows=300_000, rate=50_000):
+def stream(rows=200_000, rate=50_000):
     """The whole process, with a state file, against the time that the rows would take to come."""
     folder, log = scratch(), simulated_log(rows)
     lines, track = log.write_csv().encode(), MODEL.filter(log, time="t")

@@ -21,6 +21,13 @@ from priorly.frames.arriving import LONGEST_LINE, arriving_lines
 
 LEVEL = "--measure y --model local_level --set process_sd=0.3 --set noise_sd=1"
 FLEET = "--time t --by site --measure y --model constant_velocity --set process_sd=0.1 --set noise_sd=1 --gate 0.999"
+MODELS = """
+import priorly as pr
+pushed = pr.LinearModel([[0.9]], [[1]], [[1]], [[2]], control=[[0.5]])
+moods, sticky = pr.Table({"calm": 1, "wild": 1}), [[0.9, 0.1], [0.2, 0.8]]
+hidden = pr.DiscreteModel(moods, sticky, lambda mood: pr.Table({"007": 1 + (mood == "calm"), "=a": 1, "b,c": 1}))
+regimes = pr.DiscreteModel(moods, sticky, lambda mood: pr.Normal(0, 1 if mood == "calm" else 30))
+"""
 SAVED = Path(__file__).parent / "saved"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -79,12 +86,12 @@ def wait_until(condition):
         FLEET,
         "--time t --measure y --measure push --model local_level --set process_sd=1,2 --set noise_sd=sd",
         "--time t --measure y --input sd --model mine.py:pushed",
+        "--measure site --model mine.py:hidden",
+        "--time t --measure y --model mine.py:regimes",
     ],
 )
 def test_a_stream_gets_the_numbers_of_the_bulk_run(run, follow, options):
-    Path("mine.py").write_text(
-        "import priorly as pr\npushed = pr.LinearModel([[0.9]], [[1]], [[1]], [[2]], control=[[0.5]])"
-    )
+    Path("mine.py").write_text(MODELS)
     followed = follow(fleet(300), options)
     assert not followed.err
     assert_frame_equal(table(followed.out), table(run(f"filter stream {options} --output -").out), rel_tol=1e-9)

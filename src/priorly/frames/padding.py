@@ -20,7 +20,10 @@ _SAMPLE_ROWS, _MOST_TOTALS = 20, 3
 
 
 def without_padding(grid: Grid, wanted: Wanted) -> Grid:
-    blank, readings = _blank(grid.cells), len([*wanted.numbers, *wanted.optional, *wanted.found]) or wanted.others
+    blank, readings = (
+        _blank(grid.cells),
+        len([*wanted.numbers, *wanted.labels, *wanted.optional, *wanted.found]) or wanted.others,
+    )
     # Without a time each row is a step, so a blank one is a missing reading if the file has only readings.
     if wanted.time is None and sum(map(bool, grid.names)) <= readings:
         blank = blank.cum_min(reverse=True) | blank.cum_min()

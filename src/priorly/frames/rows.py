@@ -15,12 +15,14 @@ from priorly.errors import InputError
 from priorly.frames.arriving import LONGEST_LINE
 from priorly.frames.asking import Spelling, Wanted
 from priorly.frames.cells import NUMBER_LIKE, unguarded
-from priorly.frames.columns import ColumnReader
+from priorly.frames.columns import NO_LABEL, ColumnReader
 from priorly.frames.dates import DATE_LIKE
 from priorly.frames.delimited import SEPARATORS
 from priorly.frames.grids import Grid, find_header, header_names
 from priorly.frames.tables import MISSING, match_name, plain_name
 from priorly.summary import counted
+
+Row = tuple[Any, str | None, list[Any]]
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d")
@@ -65,10 +67,11 @@ class RowReader:
     def __init__(self, names: list[str], separator: str, wanted: Wanted, spelling: Spelling) -> None:
         self._names, self._separator, self._spelling = names, separator, spelling
         present = [name for name in wanted.optional if plain_name(name) in map(plain_name, names)]
-        self.numbers = [*wanted.numbers, *present]  # as they were asked for, in the order of a row's values
-        self._places = [self._place(name) for name in self.numbers]
+        self.values = [*wanted.labels, *wanted.numbers, *present]  # as they were asked for, in a row's order
+        self._labels = [self._place(name) for name in wanted.labels]
+        self._places = [self._place(name) for name in (*wanted.numbers, *present)]
         self._time, self._by = (None if name is None else self._place(name) for name in (wanted.time, wanted.by))
-        self._lone = self._time is None and sum(map(bool, names)) <= len(self.numbers)
+        self._lone = self._time is None and sum(map(bool, names)) <= len(self.values)
         self._columns = ColumnReader(Grid(names, pl.DataFrame(), pl.Series(), separator=separator), spelling)
         self._usual_number: Callable[[str], float] = _with_comma if spelling.decimal == "," else float
         self._usual_time: Callable[[str], Any] | None = None  # known once a time has been read
@@ -81,19 +84,19 @@ class RowReader:
     def _place(self, name: str) -> int:
         return self._names.index(self.name(name))
 
-    def read(self, line: str) -> tuple[Any, str | None, list[float]] | None:
-        """A row's time, group and numbers, or None for a blank line or the header again."""
+    def read(self, line: str) -> Row | None:
+        """A row's time, group and values, or None for a blank line or the header again."""
         cells = _split(line, self._separator)
         try:
             return self._row(cells)
         except InputError:
             if not "".join(cells).strip():
-                return (None, None, [math.nan] * len(self._places)) if self._lone else None
+                return self._row([""] * len(self._names)) if self._lone else None
             if header_names([cell.lstrip("\ufeff") for cell in cells]) == self._names:
                 return None
             raise
 
-    def _row(self, cells: list[str]) -> tuple[Any, str | None, list[float]] | None:
+    def _row(self, cells: list[str]) -> Row | None:
         width = len(self._names)
         if len(cells) != width and ("".join(cells[width:]).strip() or any(self._names[len(cells) :])):
             raise InputError(f"the line has {counted(len(cells), 'cell')}, but the header has {width}")
@@ -105,7 +108,7 @@ class RowReader:
             if not (self._lone or "".join(cells).strip()):
                 return None
             values = [self._number(cells[place].strip(), self._names[place]) for place in self._places]
-        return time, group, values
+        return time, group, [*(_label(cells[place]) for place in self._labels), *values] if self._labels else values
 
     def _number(self, cell: str, name: str) -> float:
         with suppress(ValueError):
@@ -160,6 +163,11 @@ def _unusual(cell: str) -> Any:
 
 def _with_comma(cell: str) -> float:
     return _unusual(cell) if "." in cell else float(cell.replace(",", "."))
+
+
+def _label(cell: str) -> str | None:
+    cell = cell.strip()
+    return unicodedata.normalize("NFC", unguarded(cell)) if cell and cell.lower() not in NO_LABEL else None
 
 
 def _group(cell: str, name: str) -> str:

@@ -40,9 +40,9 @@ class Follower:
         self._inputs = options.pop("inputs") or []
         self._make = partial(model.tracker, **options)
         self._measures = list(self._make().measures or ())
-        taken = [*self._measures, *self._inputs]
+        numbers, labels = ([], self._measures) if model.reads_labels else (self._measures, [])
         keywords = [name for name in model.columns() if plain_name(name) not in map(plain_name, self._measures)]
-        self._wanted = Wanted(self._time, taken, by=self._by, optional=keywords)
+        self._wanted = Wanted(self._time, [*numbers, *self._inputs], labels=labels, by=self._by, optional=keywords)
         self._model, self._options, self._spelling, self._complain = model, options, spelling, complain
         self._reader: RowReader | None = None
         self._title = ""  # the latest line that was not the header
@@ -82,12 +82,12 @@ class Follower:
         if reader is None:
             self._title = line if line.strip() else self._title
             return ""
-        self._reader, self._keywords = reader, reader.numbers[len(self._wanted.numbers) :]
+        self._reader, self._keywords = reader, reader.values[len(self._measures) + len(self._inputs) :]
         return self._start(reader)
 
     def _start(self, reader: RowReader) -> str:
         """Check the columns as a bulk run would, and return its header."""
-        options, names = self._options, [reader.name(name) for name in reader.numbers]
+        options, names = self._options, [reader.name(name) for name in reader.values]
         blank = pl.DataFrame({name: [None] for name in names}, dict.fromkeys(names, pl.Float64))
         self._model.read(blank, measures=options["measures"], inputs=self._inputs or None)
         if options["measures"]:
@@ -97,7 +97,7 @@ class Follower:
         self._gated = tracker.gate is not None
         return ",".join(map(_text_cell, [*header, *["rejected"] * self._gated])) + "\n"
 
-    def _step(self, time: Any, group: str | None, values: list[float]) -> str:
+    def _step(self, time: Any, group: str | None, values: list[Any]) -> str:
         if self.state and self.state.holds(group, time, values):
             self.skipped += 1
             return ""

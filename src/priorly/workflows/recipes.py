@@ -97,9 +97,9 @@ class Recipe:
         """The columns to read from a file, for these options of `filter`."""
         model, noise, measures = self.draft(), self.fixed.get("noise_sd"), options["measures"] or []
         accuracies = [name for name in (noise if isinstance(noise, list) else [noise]) if isinstance(name, str)]
-        numbers, either = ([], measures) if model.labelled else (measures, [])
+        numbers, labels = ([], measures) if model.reads_labels else (measures, [])
         numbers = [*numbers, *(options["inputs"] or []), *accuracies]
-        return Wanted(options["time"], numbers, either=either, by=options["by"], optional=model.columns())
+        return Wanted(options["time"], numbers, labels=labels, by=options["by"], optional=model.columns())
 
 
 def _is_ready_made(make: Any) -> bool:
