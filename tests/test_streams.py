@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import time
 import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -56,7 +58,8 @@ def follow(run, monkeypatch):
         Path("stream").write_bytes(content if isinstance(content, bytes) else "".join(content).encode())
         with Path("stream").open() as stream:
             monkeypatch.setattr(sys, "stdin", stream)
-            return run(f"filter - --follow {options}", status=status)
+            written = run(f"filter - --follow {options}", status=status)
+        return SimpleNamespace(out=written.out, err=re.sub("Compiling.*\n", "", written.err))
 
     return follow
 

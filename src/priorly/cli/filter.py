@@ -6,7 +6,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from priorly.cli.inputs import FileArgument, Spelling, read, reads_files
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption, check_writable
@@ -27,9 +27,15 @@ Examples:
   priorly filter - --follow --time t --measure flow --model local_level --set process_sd=0.1 --set noise_sd=0.5
   priorly filter probes/ --by probe --time t --measure level --scheduler tcp://127.0.0.1:8786 --output levels/
 """
-_NEEDS = {"--state": ("--follow", "--time"), "--scheduler": ("--by", "--output")}
+_NEEDS = {
+    "--lat": ("--lon",),
+    "--lon": ("--lat",),
+    "--state": ("--follow", "--time"),
+    "--scheduler": ("--by", "--output"),
+}
 _EXCLUDES = {
-    "--follow": ("--smooth", "--forecast", "--output", "--report", "--json", "--scheduler"),
+    "--follow": ("--smooth", "--forecast", "--output", "--report", "--json", "--scheduler", "--lat", "--increment"),
+    "--lat": ("--measure",),
     "--scheduler": ("--forecast", "--report"),
 }
 _TIME_NAME = r"(?i)(^|[\W_])(t|ts|time|timestamp|datetime|date|when|year|epoch|seconds|elapsed)($|[\W_])|_at$"
@@ -37,6 +43,7 @@ _TIME_NAME = r"(?i)(^|[\W_])(t|ts|time|timestamp|datetime|date|when|year|epoch|s
 
 @reads_files
 def command(
+    context: Context,
     file: FileArgument,
     measure: Annotated[
         list[str] | None, Option(metavar="COL", help="A column of readings. Repeat it for each axis.")
@@ -49,6 +56,13 @@ def command(
     ] = None,
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="COL", help="A column that drives your own model. Repeatable.")
+    ] = None,
+    increment: Annotated[
+        list[str] | None, Option(metavar="COL", help="An input that holds a change since its last value. Repeatable.")
+    ] = None,
+    lat: Annotated[str | None, Option(metavar="COL", help="Degrees north: with --lon, in place of --measure.")] = None,
+    lon: Annotated[
+        str | None, Option(metavar="COL", help="Degrees east. The states and the noise are in metres.")
     ] = None,
     model: Annotated[
         str | None,
@@ -92,19 +106,17 @@ def command(
 ) -> None:
     """Fit the noise in a log, and estimate its track with error bars."""
     options = {"time": time, "measures": measure or None, "inputs": inputs or None, "by": by, "gate": gate}
-    chosen = {"method": method, "particles": particles, "rng": seed}
+    chosen: dict[str, Any] = {"method": method, "particles": particles, "rng": seed, "increments": increment or None}
+    chosen["geographic"] = (lat, lon) if lat and lon else None
     options |= {name: value for name, value in chosen.items() if value is not None}
-    given = {"--follow": follow, "--state": state, "--scheduler": scheduler, "--time": time, "--by": by, "--json": json}
-    _check_together(
-        given | {"--smooth": smooth, "--forecast": forecast, "--report": report, "--output": output != "-" and output}
-    )
+    _check_together(context)
     sources, fixed = [file, *model_file(model)], parse_settings(settings or [])
     outputs = Outputs(None if scheduler else output, report, json, sources)
     if state:
         check_writable(state, sources)
     from priorly.workflows.recipes import Recipe
 
-    recipe = Recipe.of(load_model(model), fixed, len(measure or []))
+    recipe = Recipe.of(load_model(model), fixed, 2 if lat else len(measure or []))
     if follow:
         from priorly.cli.following import run_on_stream
 
@@ -117,7 +129,9 @@ def command(
         outputs.print(_run_on_file(file, spelling, recipe, options, smooth, forecast, outputs))
 
 
-def _check_together(given: dict[str, Any]) -> None:
+def _check_together(context: Context) -> None:
+    given = {option.opts[0]: context.params.get(option.name or "") for option in context.command.params}
+    given["--output"] = given["--output"] not in (None, "-")
     for option in filter(given.get, given):
         for other in filter(given.get, _EXCLUDES.get(option, ())):
             raise InputError(f"{other} cannot go with {option}")

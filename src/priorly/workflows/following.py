@@ -102,12 +102,11 @@ class Follower:
             self.skipped += 1
             return ""
         tracker = self._trackers.get(group) or self._make()
-        if len(values) == (measures := len(self._measures)):
-            tracker.step(values, time)
-        else:
-            inputs = measures + len(self._inputs)
-            given: dict[str, Any] = {"inputs": values[measures:inputs]} if self._inputs else {}
-            tracker.step(values[:measures], time, **given, **dict(zip(self._keywords, values[inputs:], strict=True)))
+        measures, inputs = len(self._measures), len(self._measures) + len(self._inputs)
+        given: dict[str, Any] = dict(zip(self._keywords, values[inputs:], strict=True)) if self._keywords else {}
+        if self._inputs:
+            given["inputs"] = values[measures:inputs]
+        tracker.step(values[0] if measures == 1 else values[:measures], time, **given)
         self._trackers[group] = tracker
         if self.state:
             self.state.note(group, values)

@@ -98,7 +98,8 @@ class Recipe:
         model, noise, measures = self.draft(), self.fixed.get("noise_sd"), options["measures"] or []
         accuracies = [name for name in (noise if isinstance(noise, list) else [noise]) if isinstance(name, str)]
         numbers, labels = ([], measures) if model.reads_labels else (measures, [])
-        numbers = [*numbers, *(options["inputs"] or []), *accuracies]
+        named = [name for option in ("inputs", "increments", "geographic") for name in options.get(option) or ()]
+        numbers = [*numbers, *named, *accuracies]
         return Wanted(options["time"], numbers, labels=labels, by=options["by"], optional=model.columns())
 
 
