@@ -1,7 +1,9 @@
 """Fleets on Dask. The workers are real processes, which these tests start on the loopback interface."""
 
+import importlib
 import json
 import os
+import runpy
 import signal
 import socket
 import subprocess
@@ -23,6 +25,15 @@ from priorly.cluster import folders
 
 OPTIONS = {"time": "t", "measures": ["level"], "by": "probe"}
 MODEL = pr.constant_velocity(0.2, 1)
+USERS_MODULE = """
+import numpy as np, priorly as pr
+def drag(level):
+    return 0.1 * np.tanh(level)
+def make(noise_sd=2.0):
+    def move(state, dt):
+        return pr.Normal(state - drag(state) * dt, 0.4 * np.sqrt(dt))
+    return pr.StateSpaceModel(pr.Normal(0, 3), move, {"level": lambda state: pr.Normal(state, noise_sd)})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +89,14 @@ def test_the_fit_is_pooled(client, gate):
     assert "1,500 rows" in repr(found)
 
 
+def test_a_users_module_travels_to_workers_that_cannot_import_it(client, tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text(USERS_MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    model, table = importlib.import_module("only_here").make(1.0), fleet(6, 300)
+    found = priorly.cluster.filter(model, scattered(table, 2), time="t", by="probe").compute()
+    assert_same(found, model.filter(table, time="t", by="probe").to_frame())
+
+
 def test_a_faulty_row_is_named_by_its_series_and_time(client):
     table = fleet()
     table.loc[700, ["t", "probe", "level"]] = 99, "007", np.inf
@@ -104,6 +123,17 @@ def test_the_command_chooses_fits_and_smooths_a_folder(client, run):
         assert found[field] == pytest.approx(expected[field], rel=1e-4)
     tables = (pd.read_parquet(name).sort_values(["probe", "t"], ignore_index=True) for name in ("out", "out.parquet"))
     assert_frame_equal(*tables, atol=1e-3)
+
+
+def test_the_command_fits_a_users_function_over_folders_named_for_their_group(client, run):
+    Path("mine.py").write_text(USERS_MODULE)
+    table = fleet(3, 150)
+    table.to_parquet("in", partition_cols=["probe"])
+    options = f"--by probe --time t --model mine.py:make --json --output out --scheduler {client.scheduler.address}"
+    found = json.loads(run(f"filter in {options}").out)
+    expected = pr.fit(runpy.run_path("mine.py")["make"], table, {"noise_sd": 2.0}, time="t", by="probe")
+    assert found["params"] == pytest.approx(expected.params, rel=1e-4)
+    assert set(pd.read_parquet("out").probe) == {"000", "001", "002"}
 
 
 @pytest.mark.parametrize(

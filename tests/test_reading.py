@@ -1,7 +1,7 @@
 """The reader behind every command, on files as people save them."""
 
 import zipfile
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +54,9 @@ def test_any_other_encoding_can_be_named(encoding):
     "content",
     [
         "Gauge 7, upper weir\nOperator:,Ann\n\nsite,n,y\na,1,1.5\nb,2,-2\nc,3,4\n",
+        "Operator,Ann\nSite,weir\n\nn,y\n1,1.5\n2,-2\n3,4\n",
+        "Operator:,Ann\nn,y\n1,1.5\n2,-2\n3,4\n",
+        "# y,n\n1.5,1\n-2,2\n4,3\n",
         "sep=;\nsite;y\na;1,5\nb;-2\nc;4\n",
         "y\n1,5\n-2\n4\n",
         "Title\n\ny\n1.5\n\u22122\n4\n",
@@ -72,6 +75,11 @@ def test_any_other_encoding_can_be_named(encoding):
 )
 def test_the_table_is_found_amid_what_surrounds_it(content, wanted):
     assert read(content, wanted)["y"] == [1.5, -2, 4]
+
+
+@pytest.mark.parametrize("header", [",site,job", "name,,job", "name,site,", "name,2024,Q1: job", "Staff, March\n\na,b,c"])
+def test_a_table_of_words_loses_no_row_to_its_header(header):
+    assert len(opened(f"{header}\nAnn,north,cook\nBob,south,smith\nCy,west,nurse\n", ALL).frame) == 3
 
 
 def test_a_last_row_that_is_only_called_a_total_is_data():
@@ -105,6 +113,9 @@ def test_the_decimal_mark_comes_from_the_column_or_the_option(content, decimal, 
         (["3/1/24 6:00", "3/13/24 7:00"], None, datetime(2024, 3, 1, 6)),
         (["01-Mar-24", "02-Mar-24"], None, date(2024, 3, 1)),
         (["Fri, 01 Mar 2024 06:00:00"], None, datetime(2024, 3, 1, 6)),
+        (["March 1st, 2024 6:00 p.m.", "Sept. 2nd, 2024 7:00 a.m."], None, datetime(2024, 3, 1, 18)),
+        (["20240301T060000"], None, datetime(2024, 3, 1, 6)),
+        (["2024-03-01 07:00 GMT+01:00"], None, datetime(2024, 3, 1, 6, tzinfo=UTC)),
         (["20240229", "20240301"], None, date(2024, 2, 29)),
         (["20240229", "20240230"], None, 20240229),
         (["20240229", "20240301"], "number", 20240229),
@@ -124,6 +135,8 @@ def test_times_in_their_many_forms(cells, form, first):
         ("y;n\n1.234;1\n987;2\n", Y, {}, "'y' holds '1.234'.*--decimal"),
         ("y;n\n1,234;0.5\n2,345;1.5\n", Y, {}, "'y' holds '1,234'.*--decimal"),
         ("y;n\n1,5;1\n2.5;2\n", Y, {"decimal": ","}, "line 3: column 'y' holds '2.5'"),
+        ("y;n\n1,5;1\n2.5;2\n", Y, {}, "line 3: column 'y' holds '2.5', but also '1,5'"),
+        ([["t", "y"], [time(23, 59), 1], [time(0, 1), 2]], TIMED, {}, "row 3.*new day"),
         ("t,y\n01/02/2024,1\n", TIMED, {}, "'01/02/2024'.*--date-format %d/%m/%Y or %m/%d/%Y"),
         ("t,y\n13/02/24,1\n", TIMED, {}, "which part is the year"),
         ("t,y\n01/13/2024,1\n", TIMED, {"date_format": "%d/%m/%Y"}, "line 2.*'01/13/2024'"),
@@ -134,6 +147,7 @@ def test_times_in_their_many_forms(cells, form, first):
         ('site,y\na,1\n"b,2\nc,3\n', Y, {}, "line 3, opens a quote"),
         ("n,y\n1,1\n2,2\n3,(3)\n4,wet\n", ALL, {}, r"line 4: column 'y' holds '\(3\)'"),
         ("y,Y,y\n1,2,3\n", ALL, {}, "2 columns are called 'y'"),
+        ("a,a\nAnn,north\nBob,south\n", ALL, {}, "2 columns are called 'a'"),
         ("1,2\n3,4\n", ALL, {}, "names the columns"),
         (b"", Y, {}, "log.csv has no rows"),
         ("y\n1\n".encode("utf-16-le"), Y, {}, "--encoding"),
@@ -168,7 +182,7 @@ def test_a_whole_table_comes_back_unharmed():
 def test_a_workbook_keeps_every_digit_and_its_text_and_milliseconds():
     when = datetime(2024, 3, 1, 6, 0, 0, 250_000)
     rows = [["t", "y", "id"], [when, 1.23456789012e-11, "1.10"], [when, 1e20 / 3, 7]]
-    assert read(rows, Wanted("t", ["y"], ["id"])) == {
+    assert read(rows, Wanted("t", ["y"], ["id"]), date_format="%d/%m/%Y") == {
         "t": [when, when],
         "y": pytest.approx([1.23456789012e-11, 1e20 / 3], rel=1e-15, abs=0),
         "id": ["1.10", "7"],

@@ -29,6 +29,9 @@ pushed = pr.LinearModel([[0.9]], [[1]], [[1]], [[2]], control=[[0.5]])
 moods, sticky = pr.Table({"calm": 1, "wild": 1}), [[0.9, 0.1], [0.2, 0.8]]
 hidden = pr.DiscreteModel(moods, sticky, lambda mood: pr.Table({"007": 1 + (mood == "calm"), "=a": 1, "b,c": 1}))
 regimes = pr.DiscreteModel(moods, sticky, lambda mood: pr.Normal(0, 1 if mood == "calm" else 30))
+def move(state, dt, sd):
+    return pr.Normal(state - dt * state**3 / 1000, 0.5)
+curved = pr.StateSpaceModel(pr.Normal(0, 3), move, {"y": lambda state, sd, bias=0.5: pr.Normal(state + bias, 9 * sd)})
 """
 SAVED = Path(__file__).parent / "saved"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -89,6 +92,7 @@ def wait_until(condition):
         FLEET,
         "--time t --measure y --measure push --model local_level --set process_sd=1,2 --set noise_sd=sd",
         "--time t --measure y --input sd --model mine.py:pushed",
+        "--time t --by site --model mine.py:curved",
         "--measure site --model mine.py:hidden",
         "--time t --measure y --model mine.py:regimes",
     ],

@@ -17,6 +17,7 @@ NO_LABEL = ("na", "n/a", "nan", "null", "#n/a")  # "none" and "-" may be a facto
 _CODE = r"^[+-]?(0\d|\d{16,})\d*$"  # leading zeros, or more digits than a float or a workbook holds
 _DRESSED_NUMBER = r"^\W*\d[\d.,]*\W*$"  # such as (2.5), <0.1 or 12%
 _DATE_NAME = r"(?i)date|when|day|stamp|^time$"
+_WORKBOOK_DATE = r"^\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?$"
 _LIKELY_SERIALS = (32_874, 58_441)  # 1990 to 2060
 
 
@@ -44,7 +45,7 @@ class ColumnReader:
                 cells = whole
             elif re.match(NUMBER_LIKE, cells[0] or "") and not re.match(DATE_LIKE, cells[0]):
                 cells = self._plain(cells)
-        if form not in (None, "number", "serial"):
+        if form not in (None, "number", "serial") and not self._dated_already(cells):
             return parse_times(cells, name, form).alias(cells.name)
         times = cells if cells.dtype.is_numeric() else parse_times(cells, name).alias(cells.name)
         if not times.dtype.is_numeric() or form == "number":
@@ -58,9 +59,13 @@ class ColumnReader:
             )
         return from_digits(times)
 
+    def _dated_already(self, cells: pl.Series) -> bool:
+        """Whether these are a workbook's own dates, to which no format applies."""
+        return self.grid.stored is not None and bool(cells.str.contains(_WORKBOOK_DATE).all())
+
     def ids(self, cells: pl.Series) -> pl.Series:
-        if cells.dtype.is_nested() or cells.dtype in (pl.Duration, pl.Binary):
-            raise InputError(f"column {cells.name!r} holds {cells.dtype} values, where names are needed")
+        if cells.dtype == pl.Duration:
+            raise InputError(f"column {cells.name!r} holds durations, where names are needed")
         text = cells.cast(pl.String)
         if cells.dtype.is_float():
             return text.str.strip_suffix(".0").replace("NaN", None)
@@ -69,7 +74,7 @@ class ColumnReader:
         return self._unguarded(text.str.strip_chars().replace("", None)).str.normalize("NFC")
 
     def groups(self, cells: pl.Series) -> pl.Series:
-        return self.ids(cells) if cells.dtype == pl.String or cells.dtype.is_nested() else cells
+        return self.ids(cells) if cells.dtype == pl.String else cells
 
     def labels(self, cells: pl.Series) -> pl.Series:
         text = self.ids(cells)
@@ -109,9 +114,9 @@ class ColumnReader:
         text = self._unguarded(cells).replace("", None)
         if not typed or text.null_count() == len(text):
             return text
-        if text.str.contains(r"^\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?$").all():
+        if text.str.contains(_WORKBOOK_DATE).all():
             timed = text.str.contains(":").any()
-            dates = text.str.to_datetime("%F %T", strict=False) if timed else text.str.to_date("%F", strict=False)
+            dates = text.str.to_datetime("%F %T%.f", strict=False) if timed else text.str.to_date("%F", strict=False)
             return dates if dates.null_count() == text.null_count() else text
         with suppress(InputError):
             numbers = self.either(text)
@@ -154,9 +159,10 @@ class ColumnReader:
 
     def _refuse_misfit(self, cells: pl.Series, numbers: pl.Series, decimal: str) -> None:
         """A cell that is no number is reported later, with its row, unless it would pass for one."""
-        if decimal == "," and (pointed := cells.is_in(numbers.filter(numbers.str.contains(r"\.")).implode())).any():
-            row = pointed.arg_true()[0]
-            raise InputError(f"column {cells.name!r} holds {cells[row]!r}, but its decimal mark is a comma", row)
+        commas, points = (numbers.filter(numbers.str.contains(mark, literal=True)) for mark in ",.")
+        if len(points) and (decimal == "," or (len(commas) and are_numbers(numbers).all())):
+            cause = "its decimal mark is a comma" if decimal == "," else f"also {commas[0]!r}; use one decimal mark"
+            raise InputError(f"column {cells.name!r} holds {points[0]!r}, but {cause}", cells.index_of(points[0]))
 
     def _unguarded(self, text: pl.Series) -> pl.Series:
         return text.str.replace(GUARDED, "$1") if self.grid.separator else text

@@ -16,7 +16,7 @@ _DAYS = (
 )
 # A day, then perhaps a time of day, then perhaps a zone.
 _STAMP = (
-    r"(?i)^(?:(?<day>.*?\d)(?:$|[T ]))??"
+    r"(?i)^(?:(?<day>.*?\d)(?:$|[T_ ]))??"
     r"(?:(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d)(?:[.,](?<fraction>\d{1,9}))?)?"
     r" ?(?<half>[AP]M)? ?(?<zone>Z|UTC|GMT|(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
 )
@@ -24,7 +24,14 @@ DATE_LIKE = (
     r"(?i)^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)(\D|$)|\d\d?:\d\d"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d\d|[a-z]{3,9} \d\d?,? \d{4})"
 )
-_WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_RESPELLINGS = {
+    r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.? ": "",
+    r"(?i)\b(\d\d?)(st|nd|rd|th)\b": "${1}",
+    r"(?i)\b(sep)t\b\.?|\b([a-z]{3})\.": "${1}${2}",
+    r"(?i)([ap])\.m\.": "${1}m",
+    r"(?i) ?(UTC|GMT)([+-])": "${2}",
+    r"^(\d{8})[T_ ](\d\d)(\d\d)(\d\d)": "${1} ${2}:${3}:${4}",
+}
 _DIGIT_FORMS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SERIAL_OF_1970, _LAST_SERIAL = 25_569, 2_958_466
 _ISO_FORMS = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
@@ -97,7 +104,10 @@ def _as_iso(text: pl.Series) -> pl.Series | None:
 
 def _in_parts(text: pl.Series, name: str, form: str | None = None) -> pl.Series:
     spaced = text.str.replace_all(r",?\s+", " ")
-    parts = (spaced if form else spaced.str.replace(_WEEKDAY, "")).str.extract_groups(_STAMP).struct.unnest()
+    if form is None and spaced.head(1).str.contains(r"[A-Za-z_]{2}|^\d{8}\D|\.m\.").any():
+        for pattern, plainly in _RESPELLINGS.items():
+            spaced = spaced.str.replace(pattern, plainly)
+    parts = spaced.str.extract_groups(_STAMP).struct.unnest()
 
     def count(part: str) -> pl.Series:
         return parts[part].cast(pl.Int64).fill_null(0)

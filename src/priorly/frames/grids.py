@@ -1,7 +1,7 @@
 """A file's cells as text, and the search for the row that names them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_high
 from typing import Any
@@ -37,7 +37,8 @@ class Grid:
 
 
 def header_names(row: Row) -> list[str]:
-    return [unguarded(" ".join((cell or "").splitlines()).strip()) for cell in row]
+    names = [unguarded(" ".join((cell or "").splitlines()).strip()) for cell in row]
+    return [names[0].removeprefix("# "), *names[1:]] if names else []  # as NumPy writes a header
 
 
 def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[tuple[int, ...], int]:
@@ -50,13 +51,24 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[tuple[int, 
     if not filled:
         return (0,), 0
     width, longest = median_high(extents[k] for k in filled), max(map(len, rows))
+    all_words = median_high(_words(rows[k]) for k in filled) >= width
 
     def score(k: int, below: int) -> tuple[int, ...]:
-        names = {plain_name(name) for name in header_names(rows[k])}
-        words = sum(bool(re.match(r"[\W_]*[^\W\d_]", name)) for name in names)
+        names, adjoins = [plain_name(name) for name in header_names(rows[k])], below <= k + 1
         found = sum(plain_name(name) in names for name in wanted)
-        table = len(rows[k]) > 1 and len(rows[below]) > 1
-        spaced = width == 1 and below > k + 1  # only a gap tells a title from the name of a lone column
-        return found, table, min(words, width), min(extents[k], width), not spaced, -k, len(rows[k]) == longest
+        divided = len(names) > 1 and len(rows[below]) > 1
+        words, extent = min(_words(names), width), min(extents[k], width)
+        # Where the data are words too, a header that leaves a column unnamed must not lose to them.
+        if all_words and adjoins and len(names) >= width and 2 * (words + (not names[0])) > width:
+            words = extent = width
+        # Notes such as "Operator, Ann" can be as wide as the table. A colon or a gap gives them away.
+        note = (names[0].endswith(":") and not names[-1].endswith(":")) or (width == 1 and not adjoins)
+        over_numbers = words == width and 2 * _words(rows[below]) < extents[below]
+        after_gap = k == filled[0] or not extents[k - 1]
+        return found, divided, words, extent, not note, over_numbers and after_gap, -k, len(names) == longest
 
     return max((score(k, below), k) for k, below in zip(filled, [*filled[1:], filled[-1]], strict=True))
+
+
+def _words(cells: Iterable[str | None]) -> int:
+    return sum(bool(re.match(r"[\W_]*[^\W\d_]", cell or "")) for cell in cells)

@@ -103,6 +103,11 @@ def read_columns(grid: Grid, wanted: Wanted, spelling: Spelling) -> pl.DataFrame
     ]
     ways = {match_name(name, grid.names): way for names, way in kinds for name in names}
     named = [column.alias(name) for name, column in zip(grid.names, grid.cells, strict=True) if name in ways]
+    for column in named:
+        if column.dtype.is_nested() or column.dtype == pl.Binary:
+            raise InputError(
+                f"column {column.name!r} holds {column.dtype} values; a cell must be a number, date or text"
+            )
     columns = _every_column(grid) if wanted.others else named
     return pl.DataFrame(tasks.in_parallel(lambda column: ways.get(column.name, reader.found)(column), columns))
 

@@ -28,7 +28,9 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Grid:
         exact, truths = _load(book, sheet, "float"), _load(book, sheet, "boolean")
     except fastexcel.FastExcelError as error:
         raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
-    cells = pl.DataFrame([_in_full(*pair) for pair in zip(texts[sheet], exact, strict=True)])
+    cells = pl.DataFrame(
+        [_in_full(_without_day_zero(text), numbers) for text, numbers in zip(texts[sheet], exact, strict=True)]
+    )
     stored = truths.select(pl.all().is_not_null())  # fastexcel takes a number for a truth value, but never text
     places = pl.int_range(1, len(cells) + 1, eager=True)
     return Grid(header_names(cells.row(header)), cells, places, stored=stored).rows(slice(header + 1, None))
@@ -80,6 +82,11 @@ def _choose_sheet(path: Path, texts: dict[str, pl.DataFrame], wanted: Sequence[s
         raise InputError(f"{path} has such a table on the sheets {fitting}; choose one with --sheet")
     best = max(fitting or headers, key=headers.__getitem__)
     return best, headers[best][1]
+
+
+def _without_day_zero(text: pl.Series) -> pl.Series:
+    """A time of day comes with the day from which a workbook counts. So does a duration, which may go on into 1900."""
+    return text if text.str.starts_with("1900-").any() else text.str.strip_prefix("1899-12-31 ")
 
 
 def _in_full(text: pl.Series, exact: pl.Series) -> pl.Series:
