@@ -77,7 +77,9 @@ def test_the_table_is_found_amid_what_surrounds_it(content, wanted):
     assert read(content, wanted)["y"] == [1.5, -2, 4]
 
 
-@pytest.mark.parametrize("header", [",site,job", "name,,job", "name,site,", "name,2024,Q1: job", "Staff, March\n\na,b,c"])
+@pytest.mark.parametrize(
+    "header", [",site,job", "name,,job", "name,site,", "name,2024,Q1: job", "Staff, March\n\na,b,c"]
+)
 def test_a_table_of_words_loses_no_row_to_its_header(header):
     assert len(opened(f"{header}\nAnn,north,cook\nBob,south,smith\nCy,west,nurse\n", ALL).frame) == 3
 

@@ -106,7 +106,7 @@ def read_folder(folder: Path, wanted: Wanted, spelling: Spelling, options: dict[
         raise InputError(f"{folder} has no Parquet files")
     # A folder called probe=007 gives its files a column, which must stay text.
     keys = [(level.partition("=")[0], pyarrow.string()) for level in files[0].parent.parts if "=" in level]
-    layout = {"partitioning": {"flavor": "hive", "schema": pyarrow.schema(keys)}} if keys else None
+    layout = {"partitioning": {"flavor": "hive", "schema": pyarrow.schema(keys)}} if keys else {}
     frame = dd.read_parquet(str(folder.resolve()), index=False, dataset=layout, parquet_file_extension=_SUFFIXES)
     names = list(frame.columns)
     kept = {match_name(name, names) for name in wanted.names}
