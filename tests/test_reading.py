@@ -57,6 +57,7 @@ def test_any_other_encoding_can_be_named(encoding):
         "Operator,Ann\nSite,weir\n\nn,y\n1,1.5\n2,-2\n3,4\n",
         "Operator:,Ann\nn,y\n1,1.5\n2,-2\n3,4\n",
         "# y,n\n1.5,1\n-2,2\n4,3\n",
+        "```\nsite,y\na,1.5\nb,-2\nc,4\n```\n",
         "sep=;\nsite;y\na;1,5\nb;-2\nc;4\n",
         "y\n1,5\n-2\n4\n",
         "Title\n\ny\n1.5\n\u22122\n4\n",
@@ -189,6 +190,10 @@ def test_a_workbook_keeps_every_digit_and_its_text_and_milliseconds():
         "y": pytest.approx([1.23456789012e-11, 1e20 / 3], rel=1e-15, abs=0),
         "id": ["1.10", "7"],
     }
+
+
+def test_a_workbooks_days_stay_days():
+    assert opened([["day", "y"], [date(2024, 3, 1), 1]], ALL).whole(typed=False).row(0) == ("2024-03-01", "1")
 
 
 def test_a_sheet_is_chosen_only_where_there_is_no_doubt():

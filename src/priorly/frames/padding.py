@@ -1,4 +1,4 @@
-"""The rows under a header that hold no data: blank ones, units, the header again, and totals."""
+"""The rows under a header that hold no data: blank ones, units, the header again, and a footer."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _UNIT = re.compile(
     r"|(?i:sec|min|h|hr|(second|minute|hour|day|year|count|unit|degree)s?|pp[mb]|deg ?[cf]?|rpm|dB|psi|ft|in|lbs?)"
 )
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average|avg)\W*")
-_SAMPLE_ROWS, _MOST_TOTALS = 20, 3
+_SAMPLE_ROWS, _LONGEST_FOOTER = 20, 3
 
 
 def without_padding(grid: Grid, wanted: Wanted) -> Grid:
@@ -33,8 +33,8 @@ def without_padding(grid: Grid, wanted: Wanted) -> Grid:
         grid = grid.rows(~again)
     if len(grid.cells) > 1 and _is_units(grid.cells.head(_SAMPLE_ROWS).cast(pl.String), timed=wanted.time is not None):
         grid = grid.rows(slice(1, None))
-    for count in range(min(_MOST_TOTALS, len(grid.cells) - 2), 0, -1):
-        if all(_is_total(row, grid.cells[:-count]) for row in grid.cells.tail(count).cast(pl.String).rows()):
+    for count in range(min(_LONGEST_FOOTER, len(grid.cells) - 2), 0, -1):
+        if all(_is_footer(row, grid.cells[:-count]) for row in grid.cells.tail(count).cast(pl.String).rows()):
             return grid.rows(slice(-count))
     return grid
 
@@ -85,9 +85,11 @@ def _is_units(head: pl.DataFrame, timed: bool) -> bool:
     return timed or known or (unlabelled and len(over_values) + len(over_text) > 1)
 
 
-def _is_total(row: Row, above: pl.DataFrame) -> bool:
-    """Whether a row is called a total and is one: it has no other cells, or a column's sum or mean among them."""
+def _is_footer(row: Row, above: pl.DataFrame) -> bool:
+    """Whether a row is a comment, or is called a total and is one: it has no figures, or a column's sum or mean."""
     filled = [(cell.strip(), column) for cell, column in zip(row, above, strict=True) if cell and cell.strip()]
+    if len(filled) == 1 < len(row) and re.match("# |```", filled[0][0]):
+        return True
     if not filled or not _TOTAL.fullmatch(filled[0][0]):
         return False
     (_, labels), *figures = filled

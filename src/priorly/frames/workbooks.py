@@ -14,6 +14,7 @@ from priorly.errors import InputError, unknown
 from priorly.frames.grids import HEAD_ROWS, Grid, find_header, header_names
 
 LARGEST_UNPACKED, MOST_CELLS = 2 << 30, 100_000_000
+_DAY_ZERO, _MIDNIGHT = "1899-12-31 ", " 00:00:00"
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
 
 
@@ -29,7 +30,7 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Grid:
     except fastexcel.FastExcelError as error:
         raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
     cells = pl.DataFrame(
-        [_in_full(_without_day_zero(text), numbers) for text, numbers in zip(texts[sheet], exact, strict=True)]
+        [_in_full(_as_shown(text), numbers) for text, numbers in zip(texts[sheet], exact, strict=True)]
     )
     stored = truths.select(pl.all().is_not_null())  # fastexcel takes a number for a truth value, but never text
     places = pl.int_range(1, len(cells) + 1, eager=True)
@@ -84,9 +85,14 @@ def _choose_sheet(path: Path, texts: dict[str, pl.DataFrame], wanted: Sequence[s
     return best, headers[best][1]
 
 
-def _without_day_zero(text: pl.Series) -> pl.Series:
-    """A time of day comes with the day from which a workbook counts. So does a duration, which may go on into 1900."""
-    return text if text.str.starts_with("1900-").any() else text.str.strip_prefix("1899-12-31 ")
+def _as_shown(text: pl.Series) -> pl.Series:
+    """Dates without the midnight, and times without the day zero, that a workbook gives them."""
+    if (dates := text.str.contains(r"^\d{4}-\d\d-\d\d \d")).any():
+        if text.filter(dates).str.starts_with(_DAY_ZERO).all():
+            return text.str.strip_prefix(_DAY_ZERO)
+        if text.filter(dates).str.ends_with(_MIDNIGHT).all():
+            return text.str.strip_suffix(_MIDNIGHT)
+    return text
 
 
 def _in_full(text: pl.Series, exact: pl.Series) -> pl.Series:
