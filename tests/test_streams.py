@@ -189,6 +189,15 @@ def test_a_resumed_stream_goes_on_as_if_unbroken(follow, seed, replayed):
     assert (f"skipped {cut - again} rows" in second.err) if again < cut else not second.err
 
 
+def test_late_rows_are_taken_once_across_a_restart(follow):
+    header, options = "t,y\n", f"--time t {LEVEL} --max-delay 2"
+    rows = [f"2024-03-01T06:00:0{second},{second**2}\n" for second in (0, 2, 1, 5, 4, 3, 6)]
+    follow([header, *rows[:5]], f"{options} --state s.json")
+    resumed, in_order = follow([header, *rows], f"{options} --state s.json"), follow([header, *sorted(rows)], options)
+    assert_frame_equal(table(resumed.out), table(in_order.out).tail(2))
+    assert "--max-delay was 2" in follow([header], f"{options}0 --state s.json", status=2).err
+
+
 def test_a_state_is_not_resumed_under_other_columns_or_a_later_version(follow):
     follow(fleet(20), f"{FLEET} --state s.json")
     before = Path("s.json").read_text()

@@ -31,6 +31,7 @@ _NEEDS = {
     "--lat": ("--lon",),
     "--lon": ("--lat",),
     "--state": ("--follow", "--time"),
+    "--max-delay": ("--follow", "--time"),
     "--scheduler": ("--by", "--output"),
 }
 _EXCLUDES = {
@@ -95,6 +96,9 @@ def command(
     state: Annotated[
         Path | None, Option(metavar="FILE", help="With --follow: save the trackers here, and resume from it.")
     ] = None,
+    max_delay: Annotated[
+        float | None, Option(metavar="TIME", min=0, help="With --follow: take rows that come up to this late.")
+    ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on Dask. FILE and --output are folders of Parquet files.")
     ] = None,
@@ -108,6 +112,7 @@ def command(
     options = {"time": time, "measures": measure or None, "inputs": inputs or None, "by": by, "gate": gate}
     chosen: dict[str, Any] = {"method": method, "particles": particles, "rng": seed, "increments": increment or None}
     chosen["geographic"] = (lat, lon) if lat and lon else None
+    chosen["max_delay"] = max_delay
     options |= {name: value for name, value in chosen.items() if value is not None}
     _check_together(context)
     sources, fixed = [file, *model_file(model)], parse_settings(settings or [])

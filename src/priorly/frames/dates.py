@@ -104,7 +104,7 @@ def _as_iso(text: pl.Series) -> pl.Series | None:
 
 def _in_parts(text: pl.Series, name: str, form: str | None = None) -> pl.Series:
     spaced = text.str.replace_all(r",?\s+", " ")
-    if form is None and spaced.head(1).str.contains(r"[A-Za-z_]{2}|^\d{8}\D|\.m\.").any():
+    if form is None and spaced.str.contains("|".join(f"(?:{pattern})" for pattern in _RESPELLINGS)).any():
         for pattern, plainly in _RESPELLINGS.items():
             spaced = spaced.str.replace(pattern, plainly)
     parts = spaced.str.extract_groups(_STAMP).struct.unnest()

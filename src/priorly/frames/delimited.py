@@ -39,10 +39,12 @@ def read_delimited(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
     names, above = header_names(header), below[0][0]
     typed = separator == "," and spelling.decimal != "," and spelling.date_format is None
     kinds = _kinds(names, [cells for _, cells in below], wanted if typed else Wanted())
-    cells, starts = _regular(content, separator, kinds, above) or _irregular(
-        content, separator, len(names), path, above
-    )
-    return Grid(names, cells, starts, "line", separator)
+    spare = [pl.String] * (len(below[-1][1]) > len(names))  # some loggers end each row, but no header, with a separator
+    found = _regular(content, separator, [*kinds, *spare], above)
+    if found is None or (spare and found[0][:, -1].count()):
+        found = _irregular(content, separator, len(names), path, above)
+    cells, starts = found
+    return Grid(names, cells[:, : len(names)], starts, "line", separator)
 
 
 def _as_utf8(raw: bytes, encoding: str | None, path: Path) -> bytes:

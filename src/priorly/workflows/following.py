@@ -17,6 +17,7 @@ from priorly.frames.cells import guard
 from priorly.frames.grids import HEAD_ROWS
 from priorly.frames.rows import RowReader, header_reader, is_data
 from priorly.frames.tables import plain_name
+from priorly.frames.times import instant, time_between
 from priorly.workflows.replaying import StreamState
 
 
@@ -51,7 +52,7 @@ class Follower:
         self.state = StreamState(state, columns, self._make) if state else None
         self._trackers: dict[str | None, Tracker] = self.state.trackers if self.state else {}
         if resumed := next(iter(self._trackers.values()), None):
-            self._make = partial(self._make, gate=resumed.gate, method=resumed.method)
+            self._make = partial(self._make, gate=resumed.gate, method=resumed.method, max_delay=resumed.max_delay)
 
     def take(self, line: str) -> str:
         """What to write for this line, which may be nothing."""
@@ -109,16 +110,23 @@ class Follower:
         tracker.step(values[0] if measures == 1 else values[:measures], time, **given)
         self._trackers[group] = tracker
         if self.state:
-            self.state.note(group, values)
+            self.state.note(group, time, values)
         self.taken += 1
         cells = [repr(value) if type(value) is float else _text_cell(str(value)) for _, value in tracker.columns()]
         if group is not None:
             cells.insert(0, _text_cell(group))
         if time is not None:
-            cells.insert(0, _time_cell(time))
+            cells.insert(0, _time_cell(_reached(time, tracker) if tracker.max_delay else time))
         if self._gated:
             cells.append("true" if tracker.rejected else "false")
         return ",".join(cells) + "\n"
+
+
+def _reached(time: Any, tracker: Tracker) -> Any:
+    """After a late row, the belief is still of the tracker's latest time. This is that time, of the row's kind."""
+    if tracker.time is None or not isinstance(time, (datetime, timedelta)):
+        return tracker.time
+    return time + timedelta(seconds=time_between(instant(time), tracker.time))
 
 
 def _time_cell(time: Any) -> str:

@@ -1,7 +1,7 @@
 """A stream's state file, laid out in docs/streams.md. Every later release must open every version.
 
 It is a file of saved trackers with one more section, by which the rows that they already hold are known in a replay.
-A row older than its tracker is held for sure. One as new as the tracker is held only if it is among those listed.
+A row too old for its tracker to take is held for sure. A later one is held only if it is among those listed.
 """
 
 import json
@@ -39,23 +39,30 @@ class StreamState:
     def holds(self, group: Group, time: Any, values: list[Any]) -> bool:
         """Whether this row was taken in an earlier run."""
         if (listed := self._replayable.get(group)) is None:
-            if (latest := self._latest.get(group)) and len(latest) >= MOST_LISTED and latest[-1][0] == instant(time):
-                raise InputError(f"more than {MOST_LISTED:,} rows have one time")
+            self._check_room(group, time)
             return False
-        now, reached = instant(time), self._latest[group][-1][0]
-        if time_between(now, reached) > 0:
+        if _too_old(now := instant(time), self.trackers[group]):
             return True
         if listed[key := _key(now, values)] > 0:
             listed[key] -= 1
             return True
         return False
 
-    def note(self, group: Group, values: list[Any]) -> None:
+    def _check_room(self, group: Group, time: Any) -> None:
+        latest = self._latest.get(group)
+        if (
+            latest
+            and len(latest) >= MOST_LISTED
+            and time_between(latest[0][0], instant(time)) <= _delay(self.trackers[group])
+        ):
+            raise InputError(f"more than {MOST_LISTED:,} rows have one time, or come within --max-delay")
+
+    def note(self, group: Group, time: Any, values: list[Any]) -> None:
         """List the row that the group's tracker has just taken."""
-        now: Any = self.trackers[group].time
-        latest = self._latest.get(group) or self._latest.setdefault(group, deque())
-        while latest and latest[0][0] < now:
+        tracker, latest = self.trackers[group], self._latest.get(group) or self._latest.setdefault(group, deque())
+        while latest and _too_old(latest[0][0], tracker):
             latest.popleft()
+        now: Any = instant(time) if tracker.max_delay else tracker.time
         latest.append((now, values))
         self._replayable.pop(group, None)
 
@@ -64,12 +71,15 @@ class StreamState:
         saved.write(self._path, self.trackers, stream={"version": VERSION, "columns": self._columns, "rows": rows})
 
     def _resume(self, make: "partial[Tracker]") -> None:
-        self.trackers = saved.read(self._path, partial(make, measures=None))
+        self.trackers = saved.read(self._path, partial(make, measures=None, max_delay=None))
         try:
+            delay = _delay(next(iter(self.trackers.values())))
+            if make.keywords.get("max_delay", delay) != delay:
+                raise InputError(f"its --max-delay was {delay:g}, and must stay so")
             self._restore(json.loads(self._path.read_bytes())["stream"])
         except InputError as error:
             raise InputError(f"cannot resume from {self._path}: {error}") from None
-        except (ValueError, KeyError, TypeError, IndexError):
+        except (ValueError, KeyError, TypeError, IndexError, StopIteration):
             raise InputError(f"cannot resume from {self._path}: it is no stream's state, or it is damaged") from None
 
     def _restore(self, section: dict[str, Any]) -> None:
@@ -84,6 +94,14 @@ class StreamState:
             if max(time for time, _ in latest) != tracker.time:
                 raise ValueError
             self._latest[group], self._replayable[group] = latest, Counter(_key(*row) for row in latest)
+
+
+def _delay(tracker: Tracker) -> float:
+    return tracker.max_delay or 0.0
+
+
+def _too_old(time: Instant, tracker: Tracker) -> bool:
+    return tracker.time is not None and time_between(time, tracker.time) > _delay(tracker)
 
 
 def _key(time: Instant, values: list[Any]) -> tuple[Any, ...]:
