@@ -79,14 +79,31 @@ def test_dates_inputs_and_empty_partitions_need_no_client():
 
 
 @pytest.mark.parametrize("gate", [None, 0.999])
-def test_the_fit_is_pooled(client, gate):
+def test_the_fit_is_pooled(client, gate, monkeypatch):
     table = fleet().assign(level=lambda table: table.level + 40 * (table.index % 200 == 7) * bool(gate))
     found = priorly.cluster.fit(pr.local_level, scattered(table, 3), gate=gate, **OPTIONS)
+    monkeypatch.delattr(dask, "compute")  # the cluster may be gone by the time that the fit is read
     expected = pr.fit(pr.local_level, table, gate=gate, **OPTIONS)
     assert found.params == pytest.approx(expected.params, rel=1e-4)
     assert found.stderr == pytest.approx(expected.stderr, rel=1e-2)
     assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-4)
     assert "1,500 rows" in repr(found)
+
+
+def test_a_long_fleet_in_degrees_is_fitted_from_a_sample_and_smoothed(client):
+    table = (
+        fleet(200, 50_000)
+        .assign(lat=lambda table: 46 + table.level / 1e5, lon=lambda table: 14 + table.level.shift(7) / 1e5)
+        .dropna()
+    )
+    options = {"time": "t", "by": "probe", "geographic": ("lat", "lon")}
+    fixed = {"axes": 2, "process_sd": 0.4}
+    found = priorly.cluster.fit(pr.local_level, scattered(table, 2), fixed=fixed, **options)
+    assert found.params["noise_sd"] == pytest.approx(
+        pr.fit(pr.local_level, table, fixed=fixed, **options).params["noise_sd"], rel=1e-4
+    )
+    tracks = priorly.cluster.smooth(found.model, scattered(table, 2), **options).compute()
+    assert_same(tracks, found.model.smooth(table, **options).to_frame())
 
 
 def test_a_users_module_travels_to_workers_that_cannot_import_it(client, tmp_path, monkeypatch):
@@ -119,7 +136,8 @@ def test_the_command_chooses_fits_and_smooths_a_folder(client, run):
     options = "--by probe --time T --measure level --smooth --json --output"
     found = json.loads(run(f"filter in {options} out --scheduler {client.scheduler.address}").out)
     expected = json.loads(run(f"filter whole.parquet {options} out.parquet").out)
-    for field in "model", "rows", "series", "log_evidence", "params":
+    assert found["model"] == expected["model"]
+    for field in "rows", "series", "log_evidence", "params":
         assert found[field] == pytest.approx(expected[field], rel=1e-4)
     tables = (pd.read_parquet(name).sort_values(["probe", "t"], ignore_index=True) for name in ("out", "out.parquet"))
     assert_frame_equal(*tables, atol=1e-3)

@@ -134,6 +134,7 @@ def run_fleet(tables: list[Any], recipe: Recipe, smooth: bool, options: dict[str
         tables = list(dask.persist(*tables))
         pooled = Pooled.of(tables, recipe.draft(), options)
         settled = recipe.settled(pooled, pooled.local)
+        settled.fields()  # which takes the fit's likelihood from the cluster now, while it is there
     else:
         settled = Settled(recipe.draft(), None, {})
     tasks.start("Smoothing" if smooth else "Filtering")

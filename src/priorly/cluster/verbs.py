@@ -13,6 +13,7 @@ from priorly.cluster.pooling import Pooled
 from priorly.errors import InputError
 from priorly.filters.model import Model
 from priorly.fitting import fit as fitting
+from priorly.fitting.asking import Asked, Signature
 from priorly.fitting.protocol import SelfStarting
 from priorly.frames.tables import match_name, plain_name
 from priorly.workflows.recipes import Recipe
@@ -46,13 +47,15 @@ def fit(
     **options: Any,
 ) -> Any:
     """`priorly.fit` of one model to all the series. Its residuals and picture are those of a sample of them."""
-    if isinstance(make, SelfStarting):
-        draft = Recipe.of(make, fixed or {}, axes=1).draft()
-    else:
-        draft = Recipe(make, dict(fixed or {}), dict(start or {})).draft()
+    asked, signature = Asked.of(start, fixed, priors, bounds), Signature.of(make)
+    stand_ins = dict.fromkeys(set(signature.needed) - asked.fixed.keys(), 1.0) if isinstance(make, SelfStarting) else {}
+    asked.check(signature._replace(needed=()) if stand_ins else signature)
+    draft = Recipe(make, asked.fixed, stand_ins or asked.start).draft()
     shuffled = by_series(data[columns_read(data, draft, options)], options["by"])
     pooled = Pooled.of(dask.persist(*shuffled.to_delayed()), draft, options)
-    return fitting.fit(make, pooled, start, fixed, priors, bounds)
+    found = fitting.fit(make, pooled, start, fixed, priors, bounds)
+    found.summary()  # which takes what the fit shows from the cluster now, while it is there
+    return found
 
 
 def _estimates(verb: str, model: Model, data: Any, options: dict[str, Any]) -> Any:
