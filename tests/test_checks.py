@@ -177,6 +177,16 @@ def test_a_common_cause_of_any_shape_is_explained_away(rng, cause):
     assert sum(result.pvalue < 0.05 for result in results) <= 5
 
 
+def test_a_number_is_held_fixed_within_matched_pairs(rng):
+    def pvalue():
+        pair = np.arange(200) // 2
+        level = rng.normal(0, 10, 100)[pair]
+        z = level + rng.normal(size=200)
+        return pr.check_independence(*(3 * (z - level) + rng.normal(size=(2, 200))), given=[z, pair.astype(str)]).pvalue
+
+    assert sum(pvalue() < 0.05 for _ in range(20)) <= 5
+
+
 def test_a_column_that_the_given_one_determines_shows_no_link(rng):
     z = rng.normal(size=200)
     assert pr.check_independence(2 * z, 3 * z + 1, given=z).pvalue == 1

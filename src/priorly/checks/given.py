@@ -56,8 +56,8 @@ class Held:
     def _tendency(self, variable: Variable) -> Floats:
         """The one number through which the given numbers act most on a label or a count."""
         places = places_of(variable.values)
-        if variable.labels is None:
-            return self._fit(ranks_within(np.zeros(len(places), int), places)[:, None], robust=False)[:, 0]
+        if variable.labels is None and places.max() >= _FEW_VALUES:
+            return self._fit(standardised(variable.values)[:, None], robust=False)[:, 0]
         commonest = np.argsort(-np.bincount(places), kind="stable")[:8]
         chances = self._fit((places[:, None] == commonest).astype(float), robust=False)
         return chances @ np.linalg.eigh(np.atleast_2d(np.cov(chances.T, bias=True)))[1][:, -1]

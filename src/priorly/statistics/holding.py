@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.statistics.grades import crossed, ranks_within
+from priorly.statistics.grades import crossed, places_of, ranks_within
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -27,15 +27,15 @@ def split(groups: Indices, coordinates: Sequence[Indices], size: float) -> Indic
 
 
 def fitted(targets: Floats, given: Sequence[NDArray[Any]], groups: Indices, robust: bool) -> Floats:
-    """A smooth fit to each column of `targets`, made anew in each group that is large enough."""
-    common = _fit(targets, given, robust)
-    if groups.any():
-        order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-        starts, least = np.cumsum(sizes) - sizes, max(4 * _ROWS_PER_TERM * len(given), len(groups) / 500)
-        for group in np.flatnonzero(sizes >= least):
-            rows = order[starts[group] :][: sizes[group]]
-            common[rows] = _fit(targets[rows], [each[rows] for each in given], robust)
-    return common
+    """A smooth fit to each column of `targets`. A large group has its own, and the small ones share a shape."""
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    large, found = sizes >= max(_ROWS_PER_TERM * (len(given) + 1), len(groups) / 500), np.empty_like(targets)
+    for start, size in zip((np.cumsum(sizes) - sizes)[large], sizes[large], strict=True):
+        rows = order[start : start + size]
+        found[rows] = _fit(targets[rows], [each[rows] for each in given], None, robust)
+    if len(rows := np.flatnonzero(~large[groups])):
+        found[rows] = _fit(targets[rows], [each[rows] for each in given], places_of(groups[rows]), robust)
+    return found
 
 
 def standardised(values: NDArray[Any]) -> Floats:
@@ -48,17 +48,27 @@ def standardised(values: NDArray[Any]) -> Floats:
     return np.clip(centred / np.median(sizes), -1e12, 1e12) if len(sizes) else centred
 
 
-def _fit(targets: Floats, given: Sequence[NDArray[Any]], robust: bool) -> Floats:
+def _fit(targets: Floats, given: Sequence[NDArray[Any]], groups: Indices | None, robust: bool) -> Floats:
     count, axes = len(targets), len(given)
-    numbers, few = np.array([standardised(each) for each in given]), slice(None, None, count // _MOST_ROWS + 1)
-    terms = min(_MOST_TERMS, count // _ROWS_PER_TERM)
+    numbers = np.array([standardised(each) for each in given])
+    terms = min(_MOST_TERMS, (count if groups is None else count - int(groups.max())) // _ROWS_PER_TERM)
     products = list(combinations(range(axes), 2)) if axes * (axes + 5) / 2 <= terms else []
     each_axis = min((terms - len(products)) // axes, round(3 * count ** (1 / 3)), _MOST_KNOTS)
     knots = [_knots(each, each_axis - _DEGREE) for each in numbers] if each_axis >= _DEGREE else []
-    basis = _basis(numbers[:, few], knots, products)
-    weights = np.column_stack([_coefficients(basis, target, robust) for target in targets[few].T])
+    few = (np.arange(count) if groups is None else groups) % (count // _MOST_ROWS + 1) == 0
+    basis, targets = _basis(numbers[:, few], knots, products), targets[few]
+    if groups is not None:
+        basis, targets = (_within(places_of(groups[few]), each) for each in (basis, targets))
+    weights = np.column_stack([_coefficients(basis, target, robust) for target in targets.T])
     blocks = (numbers[:, start : start + _BLOCK] for start in range(0, count, _BLOCK))
     return np.concatenate([_basis(block, knots, products) @ weights for block in blocks])
+
+
+def _within(groups: Indices, columns: Floats) -> Floats:
+    """Columns less their means in each group, with what is only rounding set to zero."""
+    means = np.column_stack([np.bincount(groups, column) for column in columns.T]) / np.bincount(groups)[:, None]
+    left = columns - means[groups]
+    return left * (np.abs(left) > 1e-13 * np.abs(columns))
 
 
 def _knots(values: Floats, inner: int) -> Floats:
