@@ -187,6 +187,12 @@ def test_a_number_is_held_fixed_within_matched_pairs(rng):
     assert sum(pvalue() < 0.05 for _ in range(20)) <= 5
 
 
+@pytest.mark.parametrize(("noise", "doubted"), [(0.1, True), (1, False)])
+def test_shared_rounding_is_a_concern(rng, noise, doubted):
+    z = rng.normal(0, 10, 300)
+    assert bool(pr.check_independence(*rng.normal(z, noise, (2, 300)).round(), given=z).concerns) == doubted
+
+
 def test_a_column_that_the_given_one_determines_shows_no_link(rng):
     z = rng.normal(size=200)
     assert pr.check_independence(2 * z, 3 * z + 1, given=z).pvalue == 1

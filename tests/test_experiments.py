@@ -288,6 +288,17 @@ def test_levels_from_the_command_line_stay_as_they_were_written(run):
     assert "twice" in run("design a=1,2 a=3,4", status=2).err
 
 
+@pytest.mark.parametrize("name", ["sheet.csv", "sheet.xlsx"])
+def test_a_sheet_that_has_its_results_is_never_overwritten(run, tmp_path, name):
+    for _ in range(2):
+        run(f"design a=1,2 b=x,y --output {name}")
+    done = pd.DataFrame({"run": [1, 2], "block": 1, "a": [1, 2], "b": "x", "yield": [3.5, 4]})
+    (done.to_csv if name.endswith("csv") else done.to_excel)(name, index=False)
+    before = (tmp_path / name).read_bytes()
+    assert "'yield'" in run(f"design a=1,2 b=x,y --output {name}", status=2).err
+    assert (tmp_path / name).read_bytes() == before
+
+
 def test_assign_records_a_seed_that_gives_the_same_arms_in_any_format(run, tmp_path):
     (tmp_path / "units.csv").write_text(
         "id,site\n" + "".join(f"{k:03},{' ' * (k % 2)}{k % 3 * 5}\n" for k in range(18))

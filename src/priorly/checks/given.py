@@ -1,5 +1,7 @@
 """Two variables compared only between rows that are alike in some others."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from priorly.frames.arrays import Floats, Indices
@@ -18,7 +20,6 @@ class Held:
     """Rows in `strata` within which the given variables are the same, or nearly so where they are continuous."""
 
     def __init__(self, pair: list[Variable], given: list[Variable]) -> None:
-        self._pair = pair
         self._groups, self.numbers = _exact_groups(given)
         self._regions = self.strata = self._groups
         if self.numbers:
@@ -27,6 +28,9 @@ class Held:
                 places = [places_of(self._tendency(each)) for each in pair]
             self._regions = split(self._groups, places, max(20, count / 6))
             self.strata = split(self._regions, places, max(4, count**0.5 / 8))
+
+        self._pair = [self._residuals(each) for each in pair]
+        self.mostly_rounding = all(map(_is_mostly_rounding, pair, self._pair))
 
     def judge(self, rng: np.random.Generator) -> Finding:
         first, second = map(self._cells, self._pair)
@@ -39,16 +43,19 @@ class Held:
         counts = _tally(regions, first * columns + second, rows * columns).reshape(-1, rows, columns)
         return judge_tables(counts, chance, (self._pair[0].labels is None, self._pair[1].labels is None), rng)
 
+    def _residuals(self, variable: Variable) -> Variable:
+        """A continuous variable less what the given numbers explain, and any other as it is."""
+        if not (self.numbers and _is_continuous(variable)):
+            return variable
+        values = standardised(variable.values)
+        left = values - self._fit(values[:, None], robust=True)[:, 0]
+        return replace(variable, values=left.round(7))  # the fit's own rounding error is no residual
+
     def _cells(self, variable: Variable) -> Indices:
-        if variable.labels is not None:
-            return places_of(variable.values) % max(_CELLS, min(128, _MOST_CELLS // (int(self.strata.max()) + 1)))
-        values = variable.values
-        if self.numbers and _is_continuous(variable):
-            values = standardised(values)
-            values = np.round(
-                values - self._fit(values[:, None], robust=True)[:, 0], 7
-            )  # rounding error is no residual
-        return (ranks_within(self._regions, places_of(values)) * _CELLS).astype(int)
+        places = places_of(variable.values)
+        if variable.labels is None:
+            return (ranks_within(self._regions, places) * _CELLS).astype(int)
+        return places % max(_CELLS, min(128, _MOST_CELLS // (int(self.strata.max()) + 1)))
 
     def _fit(self, targets: Floats, robust: bool) -> Floats:
         return fitted(targets, [each.values for each in self.numbers], self._groups, robust)
@@ -80,6 +87,14 @@ def _exact_groups(given: list[Variable]) -> tuple[Indices, list[Variable]]:
 def _is_continuous(variable: Variable) -> bool:
     """Whether ties are rare. A residual would break them in an order that the given numbers set for both variables."""
     return variable.labels is None and np.bincount(places_of(variable.values)).max() <= max(1, len(variable) / 10)
+
+
+def _is_mostly_rounding(variable: Variable, residuals: Variable) -> bool:
+    """Whether what the fit leaves is less than the steps in which the variable was recorded."""
+    if residuals is variable:
+        return False
+    steps = np.diff(np.unique(standardised(variable.values)))
+    return bool(len(steps) < len(variable) / 2 and np.median(np.abs(residuals.values)) < np.median(steps) / 3)
 
 
 def _tally(groups: Indices, cells: Indices, width: int) -> Indices:

@@ -138,6 +138,8 @@ def _concerns(pair: list[Variable], names: tuple[str, str], held: Held | None) -
         yield f"With only {counted(count, 'complete row')}, even a strong link may be missed."
     elif held and count < FEWEST * len(held.numbers):
         yield f"{count:,} rows are too few to hold {len(held.numbers)} numbers fixed, so a link may be of their making."
+    elif held and held.mostly_rounding:
+        yield "What the given numbers leave of both columns is mostly rounding, which they share. It can fake a link."
     elif held and _mostly_alone(held.strata):
         yield "Most rows have no other with the same given values, so a link may be missed. Hold fewer columns fixed."
 

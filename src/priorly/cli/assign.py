@@ -41,6 +41,8 @@ def command(
         result = result.beside(table.whole(outputs.typed))
         outputs.write_files(result, file.name)
     outputs.print(result)
+    if not (output or json):
+        print(f"For each unit's arm, add --seed {result.seed} and --output FILE, or --output - to see them here.")
 
 
 def _parse(arms: str) -> dict[str, float]:

@@ -1,10 +1,12 @@
 """`priorly design`."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from priorly.cli.inputs import Spelling, Wanted, read
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
 from priorly.errors import InputError
 
@@ -33,8 +35,24 @@ def command(
     from priorly.experiments.design import design
 
     result = design(_parse(factors), runs, replicates, blocks, seed)
+    if output and output != "-" and Path(output).is_file():
+        _spare_results(Path(output), ["run", "block", *result.factors])
     outputs.write_files(result)
     outputs.print(result)
+
+
+def _spare_results(path: Path, columns: list[str]) -> None:
+    """Refuse to write a new sheet over an earlier one that has gained a column, such as its responses."""
+    from priorly.frames.tables import plain_name
+
+    try:
+        earlier = read(path, Wanted(ids=["run", "block"]), Spelling()).grid.names
+    except InputError:
+        return  # it is no sheet
+    if added := [name for name in earlier if name and plain_name(name) not in map(plain_name, columns)]:
+        raise InputError(
+            f"{path} is a sheet with a column {added[0]!r}, which would be lost; delete it or choose another name"
+        )
 
 
 def _parse(factors: list[str]) -> dict[str, list[Any]]:

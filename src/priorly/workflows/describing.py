@@ -62,6 +62,9 @@ class Description(Summarised):
         facts = [link.fact() for link in found[:_SHOWN_LINKS]]
         facts += [("", f"and {counted(len(found) - _SHOWN_LINKS, 'more pair')}")] * (len(found) > _SHOWN_LINKS)
         facts += [("linked", "no pair of columns, beyond chance")] * (bool(self.links) and not found)
+        checks = [column.check for column in self.columns.values() if column.check]
+        if failing := [check.name for check in checks if check.violations and not check.is_sorted]:
+            facts.insert(0, ("not i.i.d.", listed(failing)))
         title = f"{counted(self.rows, 'row')} of {counted(len(self.columns), 'column')}"
         table = HEADER, *(column.row() for column in self.columns.values())
         return Summary(title, tuple(facts), table, self.concerns, _SHOWN_COLUMNS)
