@@ -32,7 +32,8 @@ pictures: .venv/installed-test  ## Redraw the docs' pictures from the docs' own 
 	.venv/bin/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-.venv-bench/installed: pyproject.toml benchmarks/requirements.txt
+.venv-bench/installed: pyproject.toml benchmarks/requirements*.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --editable ".[cluster]" --requirement benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --no-deps --requirement benchmarks/requirements-alone.txt
 	touch $@

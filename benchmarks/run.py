@@ -3,7 +3,7 @@
 An argument that names an area keeps only that area. Any other keeps only the rows whose names hold it.
 """
 
-import importlib.util
+import importlib
 import sys
 
 import growth
@@ -30,7 +30,7 @@ def main(arguments):
     words = [word for word in arguments if word not in AREAS]
     print("| Work | Priorly | Fastest peer | Ratio | Must | Aim |\n|---|---|---|---|---|---|")
     for area in areas:
-        if area != "growth" and importlib.util.find_spec(area):
+        if area != "growth":
             for case in importlib.import_module(area).CASES:
                 if not words or any(word in case.name for word in words):
                     print(f"| {row(case)} |", flush=True)

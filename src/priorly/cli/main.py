@@ -1,24 +1,26 @@
 """The entry point: the list of commands, and how a run ends."""
 
 import gc
-import importlib.util
 import logging
-import os
 import sys
 from typing import Annotated
 
 import typer
 
 from priorly import __version__
+from priorly.cli import assign, describe, design, effects, filter, fit, fuse, propagate
 from priorly.errors import PriorlyError
 from priorly.reports.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _name in "filter", "describe", "fit", "propagate", "fuse", "design", "assign", "effects":
-    if importlib.util.find_spec(f"priorly.cli.{_name}"):
-        _module = importlib.import_module(f"priorly.cli.{_name}")
-        _settings = {"ignore_unknown_options": _name == "propagate"}  # a formula may start with a minus sign
-        app.command(_name, epilog=_module.EXAMPLES, no_args_is_help=True, context_settings=_settings)(_module.command)
+for _module in filter, describe, fit, propagate, fuse, design, assign, effects:
+    app.command(
+        _module.__name__.rpartition(".")[2],
+        short_help=_module.command.__doc__,
+        epilog=_module.EXAMPLES,
+        no_args_is_help=True,
+        context_settings={"ignore_unknown_options": _module is propagate},  # a formula may start with a minus sign
+    )(_module.command)
 
 
 def _show_version(asked: bool) -> None:
@@ -60,5 +62,3 @@ def main() -> None:
     except PriorlyError as error:
         print(f"priorly: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
-    except BrokenPipeError:  # the reader has all it wants, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
