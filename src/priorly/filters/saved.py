@@ -15,25 +15,31 @@ from priorly.frames.saving import PathLike, replacing
 if TYPE_CHECKING:
     from priorly.filters.tracker import Tracker
 
-FORMAT, VERSION = "priorly-tracker", 1
+FORMAT, VERSION = "priorly-tracker", 2
 LARGEST_FILE = 1 << 30
 
 
 def write(path: PathLike, trackers: Mapping[Any, "Tracker"], **sections: Any) -> None:
     """Save one or more trackers of one model, each under its group's name or None, whole or not at all."""
     first = next(iter(trackers.values()))
+    entries = [{"group": group, **tracker.to_dict()} for group, tracker in trackers.items()]
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": max(map(_version_for, entries)),
         "method": first.method,
         "model": first.meaning(),
         "measures": first.measures,
         "gate": first.gate,
-        "trackers": [{"group": group, **tracker.to_dict()} for group, tracker in trackers.items()],
+        "trackers": entries,
         **sections,
     }
     with replacing(path) as file:
         file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
+
+
+def _version_for(entry: dict[str, Any]) -> int:
+    """The earliest that can hold an entry, so that older releases open what they can."""
+    return 1 if entry["belief"]["kind"] == "factored" and not entry.keys() & {"model_time", "max_delay"} else 2
 
 
 def read(path: PathLike, make: "partial[Tracker]") -> dict[Any, "Tracker"]:
@@ -48,9 +54,9 @@ def read(path: PathLike, make: "partial[Tracker]") -> dict[Any, "Tracker"]:
         document = json.loads(Path(path).read_bytes())
         if document["format"] != FORMAT:
             raise ValueError
-        if document["version"] != VERSION:
+        if document["version"] not in range(1, VERSION + 1):
             raise InputError(
-                f"it has format version {document['version']}, and this release reads {VERSION}; upgrade Priorly"
+                f"it has format version {document['version']}, and this release reads up to {VERSION}; upgrade Priorly"
             )
         return _trackers(document, make)
     except OSError as error:
