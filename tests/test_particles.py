@@ -154,3 +154,13 @@ def test_an_impossible_reading_leaves_a_tracker_as_it_was():
     with pytest.raises(pr.ImpossibleEvidence):
         tracker.step(-1)
     assert tracker.to_dict() == before
+
+
+def test_a_fit_by_particles_finds_the_exact_estimate_and_its_errors():
+    def make(memory, sd):
+        return pr.StateSpaceModel(START, lambda x: pr.Normal(memory * x, sd), gauge)
+
+    readings, start = make(0.8, 0.7).simulate(150, rng=0).readings, {"memory": 0.3, "sd": 2}
+    exact, found = (pr.fit(make, readings, start, method=method, particles=1500) for method in ("kalman", "particle"))
+    assert found.converged and found.stderr == approx(exact.stderr, rel=0.3)
+    assert all(abs(found.params[name] - exact.params[name]) < 0.4 * exact.stderr[name] for name in start)

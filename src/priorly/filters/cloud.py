@@ -87,7 +87,8 @@ class Cloud:
     def chosen(self, count: int, now: Weighed | None = None) -> Indices:
         """The places of `count` equally weighted particles that stand for the cloud, in order."""
         now, found = now or self.now, np.empty(count + 1, np.int64)
-        kernel(particles.select)(now.array[-1], now.scales, self._lanes, self._key(now.rows), found)
+        stride = 1 << max(int(now.size / count).bit_length() - 2, 0)  # enough to choose from, at a part of the cost
+        kernel(particles.select)(now.array[-1], now.scales, self._lanes, min(stride, 16), self._key(now.rows), found)
         return found[:-1]
 
     def _key(self, rows: int) -> int:

@@ -48,6 +48,11 @@ class Likelihood:
         self._columns: dict[tuple[int, bool], Log] = {}
         self._known: dict[tuple[int, Any], float] = {}
 
+    @property
+    def jagged(self) -> bool:
+        """Whether the evidence is an estimate, which jumps a little as the model changes."""
+        return self.options.get("method") == "particle"
+
     def __len__(self) -> int:
         return len(self.log)
 

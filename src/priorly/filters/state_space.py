@@ -209,7 +209,10 @@ class StateSpaceModel(Model):
     def likelihood(self, data: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(options.get("rng"), np.random.Generator):  # every model that is judged gets the same draws
             options["rng"] = int(generator(options["rng"]).integers(2**63))
-        return super().likelihood(data, *arguments, **options)
+        found = super().likelihood(data, *arguments, **options)
+        if self.engine(found.whole, **found.options).method == "particle":
+            found.options = {**found.options, "method": "particle"}
+        return found
 
     def summary(self) -> Summary:
         sensors = "; ".join(", ".join(sensor.columns) for sensor in self.sensors)

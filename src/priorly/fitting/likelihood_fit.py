@@ -55,7 +55,8 @@ class LikelihoodFit(Fit):
 
         problem, (low, high) = self._surface, np.transpose(self._surface.limits)
         room = np.minimum(self._estimate.values - low, high - self._estimate.values)
-        if len(problem.likelihood) > LONG and (room > 20 * self._estimate.stderr).all():
+        long = len(problem.likelihood) > LONG and (room > 20 * self._estimate.stderr).all()
+        if long or getattr(problem.likelihood, "jagged", False):
             return normal_posterior(problem, self._estimate)
         proper = len(problem.prior.places) == len(low)
         return profiled_posterior(problem, self._estimate, weighed=proper and self._weighable)

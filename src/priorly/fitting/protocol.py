@@ -15,7 +15,7 @@ class Likelihood(Protocol):
         """The number of rows."""
 
     def __call__(self, model: Any) -> float:
-        """The log likelihood that the search climbs. It is smooth in the model's parameters."""
+        """The log likelihood that the search climbs. It is smooth in the parameters, unless this is `jagged`."""
 
     def sample(self) -> Self:
         """A part of the data on which a search can get close quickly, or else this very object."""

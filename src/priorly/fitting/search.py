@@ -13,6 +13,7 @@ from priorly import tasks
 from priorly.errors import PriorlyError
 from priorly.fitting.asking import Asked
 from priorly.fitting.estimate import Estimate
+from priorly.fitting.jagged import maximise_jagged
 from priorly.fitting.newton import FLAT, GAIN, Derivatives, Peak, maximise
 from priorly.fitting.priors import Prior
 from priorly.fitting.protocol import Likelihood
@@ -133,6 +134,8 @@ class _Climb:
     def peak(self) -> Peak:
         origin = np.array([coordinate.origin for coordinate in self.coordinates])
         with np.errstate(all="ignore"):
+            if getattr(self.problem.likelihood, "jagged", False):
+                return maximise_jagged(self._heights, origin)
             return maximise(self._heights, origin, self._derivatives if self.problem.slopes else None)
 
 

@@ -10,6 +10,8 @@ from priorly.formulas.calculus import ancestry
 from priorly.formulas.tape import Node, Tape
 from priorly.kernels.opcodes import Op
 
+_ARITHMETIC, _SPECIAL = {Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE}, {0.0, 1.0, 2.0}
+
 
 class FoldingTape(Tape):
     """It drops products with 0 and 1, sums with 0 and the like, of which matrices and derivatives are full.
@@ -25,7 +27,7 @@ class FoldingTape(Tape):
         if None not in known and (function := getattr(np, op.name.lower(), None)):
             with np.errstate(all="ignore"):
                 return self.node(float(function(*known)))
-        simpler = _simpler(op, nodes, known)
+        simpler = _simpler(op, nodes, known) if op not in _ARITHMETIC or not _SPECIAL.isdisjoint(known) else None
         return super().record(op, *nodes) if simpler is None else self.node(simpler)
 
 
@@ -38,6 +40,8 @@ def _simpler(op: Op, nodes: list[Node], known: list[float | None]) -> Any:
             return last
         case (Op.MULTIPLY | Op.DIVIDE | Op.POWER, _, 1) | (Op.ADD | Op.SUBTRACT, _, 0):
             return first
+        case (Op.DIVIDE, _, 2):
+            return first * 0.5
         case (Op.POWER, _, 0.5):
             return np.sqrt(first)
         case (Op.POWER, _, 2 | 3 | 4 as power):

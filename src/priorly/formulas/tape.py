@@ -97,7 +97,7 @@ class Node(NDArrayOperatorsMixin):
 
     def __getattr__(self, name: str) -> Any:
         """NumPy takes the sine of an array of objects by calling each one's `sin`, and so on."""
-        if isinstance(ufunc := getattr(np, name, None), np.ufunc):
+        if isinstance(ufunc := vars(np).get(name), np.ufunc):
             return partial(ufunc, self)
         raise AttributeError(f"a number has no attribute {name!r}")
 

@@ -200,19 +200,18 @@ def _summed(tallies: Floats, scales: Floats, column: int) -> float:
     return found
 
 
-def select(weights: Floats, scales: Floats, lanes: int, key: int, chosen: Indices) -> None:
-    """Systematic resampling. `chosen` has one place to spare at its end."""
-    count, reached, place, last = (
-        len(chosen) - 1,
-        total(uniforms(key, -PACKET) * axis(packet(cells(weights, 0), 0), 0)),
-        0,
-        0,
-    )
+def select(weights: Floats, scales: Floats, lanes: int, stride: int, key: int, chosen: Indices) -> None:
+    """Systematic resampling of every `stride`th particle. `chosen` has one place to spare at its end."""
+    count, place, last, whole = len(chosen) - 1, 0, 0, 1.0 if stride == 1 else 0.0
+    reached = total(uniforms(key, -PACKET) * axis(packet(cells(weights, 0), 0), 0))
     for k in range(count):
         chosen[k] = 0
+    for block in range(len(scales) if stride > 1 else 0):
+        for i in range(block * lanes, min((block + 1) * lanes, len(weights)), stride):
+            whole += scales[block] * weights[i]
     for block in range(len(scales)):
-        scale = scales[block] * count
-        for i in range(block * lanes, min((block + 1) * lanes, len(weights))):
+        scale = scales[block] * count / whole
+        for i in range(block * lanes, min((block + 1) * lanes, len(weights)), stride):
             # Each claims the next free place, and keeps it if its weight moves that on. No branch can be mispredicted.
             chosen[place] = i
             reached += scale * weights[i]
@@ -285,7 +284,7 @@ def kernel(function: Any) -> Any:
     arguments = {
         sweep: (links, vector, matrix, matrix, indices, matrix, matrix, real, whole, whole, whole, whole),
         conclude: (matrix, matrix, vector, vector, matrix),
-        select: (vector, vector, whole, whole, indices),
+        select: (vector, vector, whole, whole, whole, indices),
         expect: (links, vector, matrix, matrix, vector, whole, types.boolean, vector),
         simulate: (links, matrix, matrix, vector, matrix),
     }
