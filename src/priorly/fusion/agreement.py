@@ -1,6 +1,7 @@
 """Which sources agree too often to be independent."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,12 +28,22 @@ class Meetings:
     met: Floats
     differed: Floats
 
+    @cached_property
+    def _rates(self) -> Floats:
+        """How often each pair differs, or NaN if it seldom met."""
+        return np.where(self.met >= FEWEST_MEETINGS, self.differed / np.maximum(self.met, 1), np.nan)
+
     def lookalikes(self) -> Pairs:
-        """The pairs that differ a fifth as often as either does from some third source, or less."""
-        met, differed = self.met + self.met.T, self.differed + self.differed.T
-        widest = np.where(met >= FEWEST_MEETINGS, differed / np.maximum(met, 1), 0).max(axis=1, initial=0)
-        nearest = np.where(met >= FEWEST_MEETINGS, differed / np.maximum(met, 1), 1)
-        return self._rarer(np.minimum.outer(widest, widest), 1 / 5) & (nearest < 0.05)
+        """The pairs that hardly ever differ, though each often differs from some third source."""
+        widest = np.fmax.reduce(np.fmax(self._rates, self._rates.T), axis=1, initial=0)
+        return self._rarer(np.minimum.outer(widest, widest), 1 / 5) & (self._rates < 0.05)
+
+    def distance(self, pairs: Pairs) -> float:
+        """How often these pairs differ."""
+        return self.differed[pairs].sum() / self.met[pairs].sum()
+
+    def within(self, distance: float) -> Pairs:
+        return self._rates < distance
 
     def too_alike(self, verdict: Verdict, labels: int, whole_matrices: bool) -> Pairs:
         """The pairs that differ far less often than their confusion matrices, or else their accuracies, imply."""
@@ -51,10 +62,12 @@ class Meetings:
         surprise = expected - seen + seen * np.log(np.maximum(seen, 1) / np.maximum(expected, 1e-9))
         return judged & (seen < share * expected) & (surprise > np.log(max(judged.sum(), 1) / _FALSE_ALARM))
 
+    def unrelated(self, family: Codes) -> Pairs:
+        return np.not_equal.outer(family[self.sources], family[self.sources])
+
     def linked(self, pairs: Pairs, family: Codes) -> list[Indices]:
         """The sets of sources that a chain of these pairs joins, leaving out pairs that are of one family already."""
-        first, second = (self.sources[each] for each in np.nonzero(pairs))
-        first, second = (each[family[first] != family[second]] for each in (first, second))
+        first, second = (self.sources[each] for each in np.nonzero(pairs & self.unrelated(family)))
         root = np.arange(len(family))
         while (root[first] != root[second]).any():
             np.minimum.at(root, first, root[second])

@@ -21,7 +21,11 @@ ERR_TOGETHER = (
 
 
 def about_suspects(suspects: list[Indices], sources: Names, merged: bool) -> list[str]:
-    ending = "They were counted as one family." if merged else "Put them in one group, or they count for too much."
+    ending = (
+        "They were counted as one family; if they are just that accurate, some known answers would show it."
+        if merged
+        else "Put them in one group, or they count for too much."
+    )
     largest = sorted(suspects, key=len, reverse=True)
     found = [f"Sources {_listed(each, sources)} agree too often to be independent. {ending}" for each in largest]
     more = [f"So do {counted(len(found) - _MOST_SETS, 'more set')} of sources."] if len(found) > _MOST_SETS + 1 else []

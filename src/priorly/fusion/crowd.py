@@ -13,15 +13,18 @@ import numpy as np
 
 from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers
+from priorly.fusion.chances import DenseChances
 from priorly.fusion.coding import summed
 from priorly.fusion.given import Given
 from priorly.fusion.kin import Kin, voices, worth
-from priorly.fusion.rounds import Counts, Fitted, Model, Rounds
-from priorly.fusion.verdict import ASSUMED, BORROWED, MOST_CORRELATION, Verdict, even_confusion, pooled_accuracy, scored
+from priorly.fusion.pooling import estimate, free_parameters
+from priorly.fusion.rounds import Fitted, Model, Rounds
+from priorly.fusion.scoring import accuracies, effective_trials
+from priorly.fusion.verdict import ASSUMED, MOST_CORRELATION, Verdict
 
 KINDS = 4
 _MOST_ROUNDS, _SETTLED = 200, 1e-5
-_KINDS_SETTLED = 1e-4
+_KINDS_SETTLED = 5e-4
 _CLEARLY_BETTER = 3.0  # in log evidence
 _SIGNIFICANT = 2.5  # standard errors
 # A fit takes most of a shared error for the truth. In simulated crowds with items of varied difficulty, the correlation
@@ -31,31 +34,40 @@ _HIDDEN = 6.0
 
 def learn_crowd(answers: Answers, given: Given, rng: np.random.Generator) -> Verdict:
     kin = Kin(answers, given.family)
-    fitted, correlation = _fit(rounds := Rounds(answers, given, kin.delegates(rng)))
-    confusions = fitted.model.likelihoods.mean(axis=3).transpose(0, 2, 1)
-    weights = kin.for_labels(np.einsum("stt->st", confusions) @ fitted.model.prevalence)
-    verdict = scored(answers, rounds.chances(fitted.model, weights), True, given.reliability)
-    if correlation:
-        # No fit can see an error that nearly every source makes, so the evidence is discounted as well.
-        weights = weights * worth(answers.by_item(weights), correlation)[answers.item]
-        verdict = replace(verdict, chances=rounds.chances(fitted.model, weights), correlation=correlation)
-    return replace(verdict, confusion=confusions.__getitem__, converged=fitted.converged)
-
-
-def _fit(rounds: Rounds) -> tuple[Fitted, float]:
-    """The fit with one kind of item or with several, and the correlation of errors that called for those."""
+    rounds = Rounds(answers, given, kin.delegates(rng))
     fitted, start = _independent_fit(rounds)
-    if correlation := _error_correlation(rounds, fitted.model):
+    trust, chances = _shrinkage(rounds, fitted), rounds.chances(fitted.model)
+    if correlation := _error_correlation(rounds, fitted.model, chances):
         counts = rounds.begin(partial(_sorted_into_kinds, start, rounds.votes()), KINDS)
-        fitted = rounds.climb(counts, partial(_estimate, rounds.given), _KINDS_SETTLED, _MOST_ROUNDS)
-    return fitted, correlation
+        fitted = rounds.climb(counts, partial(estimate, given), _KINDS_SETTLED, _MOST_ROUNDS)
+        chances = rounds.chances(fitted.model)
+    confusions = np.einsum("sltk->stl", fitted.model.likelihoods) / fitted.model.likelihoods.shape[3]
+    weights = kin.for_labels(np.einsum("stt->st", confusions) @ fitted.model.prevalence)
+    accuracy = accuracies(answers, rounds.chances(fitted.model, weights) if kin else chances, given.reliability)
+    trials = effective_trials(answers, chances, accuracy, rounds.weights, given.reliability)
+    # No fit can see an error that nearly every source makes, so correlated evidence is discounted as well.
+    if correlation:
+        weights = weights * worth(answers.by_item(weights), correlation)[answers.item]
+    weights = weights * np.where(np.isnan(given.reliability), trust, 1)[answers.source]
+    prevalence = fitted.model.prevalence ** (trust if given.prior is None else 1)
+    chances = rounds.chances(replace(fitted.model, prevalence=prevalence), weights)
+    return Verdict(chances, accuracy, trials, confusions.__getitem__, fitted.converged, correlation)
 
 
-def _error_correlation(rounds: Rounds, model: Model) -> float:
+def _shrinkage(rounds: Rounds, fitted: Fitted) -> float:
+    """The share of a fit's gain in evidence that is not owed to its free parameters, and so will hold."""
+    said, known = np.einsum("sltk->sl", fitted.counts.said), rounds.given.known
+    shares = np.divide(said, said.sum(axis=1, keepdims=True), out=np.ones_like(said), where=said > 0)
+    guessing = (said * np.log(shares)).sum() + np.log(fitted.model.prevalence[known[known >= 0]]).sum()
+    gain, free = 2 * (fitted.counts.log_evidence - guessing), free_parameters(fitted.counts)
+    return max(gain, free) / (max(gain, free) + free)
+
+
+def _error_correlation(rounds: Rounds, model: Model, fitted: DenseChances) -> float:
     """How far unrelated sources err on the same items, or 0 if chance explains it."""
     places = rounds.answers.spread_over(100_000)
     part = rounds.answers.only(places[rounds.weights[places] > 0])
-    sample, chances = part.answers, rounds.chances(model).matrix[part.items]
+    sample, chances = part.answers, fitted.matrix[part.items]
     voice = voices(sample.item, sample.source)  # a source that repeats itself is no evidence
     item = np.zeros(voice.max(initial=-1) + 1, np.int64)
     item[voice] = sample.item
@@ -79,7 +91,7 @@ def _independent_fit(rounds: Rounds) -> tuple[Fitted, Floats]:
 
     It starts from the vote shares, unless what is known shows the crowd to be mostly wrong.
     """
-    answers, given, estimate = rounds.answers, rounds.given, partial(_estimate, rounds.given)
+    answers, given, step = rounds.answers, rounds.given, partial(estimate, rounds.given)
     votes = rounds.votes()
     votes[answers.by_item(rounds.weights) == 1] += (
         1 / ASSUMED - 1
@@ -87,8 +99,8 @@ def _independent_fit(rounds: Rounds) -> tuple[Fitted, Floats]:
     starts = [rounds.anchored(votes)]
     if (given.known >= 0).any() or not np.isnan(given.reliability).all():
         counts = rounds.begin(lambda items: starts[0][items] * (given.known[items, None] >= 0), kinds=1)
-        starts.append(rounds.chances(estimate(counts)).matrix)
-    fits = [rounds.climb(rounds.begin(each.__getitem__, kinds=1), estimate, _SETTLED, _MOST_ROUNDS) for each in starts]
+        starts.append(rounds.chances(step(counts)).matrix)
+    fits = [rounds.climb(rounds.begin(each.__getitem__, kinds=1), step, _SETTLED, _MOST_ROUNDS) for each in starts]
     chosen = int(fits[-1].counts.log_evidence > fits[0].counts.log_evidence + _CLEARLY_BETTER)
     return fits[chosen], starts[chosen]
 
@@ -98,39 +110,3 @@ def _sorted_into_kinds(chances: Floats, votes: Floats, items: slice) -> Floats:
     support = (votes[items] + 0.5) / (np.einsum("il->i", votes[items])[:, None] + 1)
     kinds = (math.comb(KINDS - 1, k) * support**k * (1 - support) ** (KINDS - 1 - k) for k in range(KINDS))
     return np.stack([chances[items] * share for share in kinds], axis=2)
-
-
-def _estimate(given: Given, counts: Counts) -> Model:
-    """Whether a source is right depends on the kind of item. What it says when it is wrong does not."""
-    labels, said = len(counts.items), counts.said
-    accuracy = _accuracies(np.einsum("sttk->stk", said), np.einsum("sltk->stk", said))
-    likelihoods = _mistakes(np.einsum("sltk->slt", said))[..., None] * (1 - accuracy)[:, None]
-    np.einsum("sttk->stk", likelihoods)[:] = accuracy
-    for source in np.flatnonzero(~np.isnan(given.reliability)):
-        likelihoods[source] = even_confusion(given.reliability[source], labels)[..., None]
-    return Model(
-        likelihoods, (counts.items + 1) / (counts.items.sum() + labels) if given.prior is None else given.prior
-    )
-
-
-def _accuracies(right: Floats, met: Floats) -> Floats:
-    """As (sources, true, kinds). A kind borrows from its label, a label from its source, and that from the crowd."""
-    overall = pooled_accuracy(np.einsum("stk->s", right), np.einsum("stk->s", met))[:, None]
-    by_label = (np.einsum("stk->st", right) + BORROWED * overall) / (np.einsum("stk->st", met) + BORROWED)
-    return by_label[..., None] if right.shape[2] == 1 else (right + BORROWED * by_label[..., None]) / (met + BORROWED)
-
-
-def _mistakes(said: Floats) -> Floats:
-    """P(said | true, wrong) as (sources, said, true). It borrows from the crowd's mistakes and the source's habits.
-
-    A mistake that was seen only once is not counted, or an item's answers would vouch for themselves.
-    """
-    elsewhere = 1 - np.eye(said.shape[1])
-    wrong = said * elsewhere
-    common = _over_said(np.maximum(wrong.sum(axis=0), 1) * elsewhere)
-    habits = (np.einsum("slt->sl", wrong) + 2) / (np.einsum("slt->st", wrong) @ common.T + 2)
-    return _over_said(np.maximum(wrong - 1, 0) + BORROWED * _over_said(common * habits[..., None]))
-
-
-def _over_said(weights: Floats) -> Floats:
-    return weights / np.einsum("...lt->...t", weights)[..., None, :]

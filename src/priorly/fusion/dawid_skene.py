@@ -1,6 +1,5 @@
 """Dawid and Skene's 1979 estimate: a confusion matrix for each source by unsmoothed EM, from the vote shares."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,8 @@ from priorly.fusion.coding import ranked, summed
 from priorly.fusion.given import Given
 from priorly.fusion.kin import Kin
 from priorly.fusion.rounds import Counts, Model, Rounds
-from priorly.fusion.verdict import Verdict, scored
+from priorly.fusion.scoring import scored
+from priorly.fusion.verdict import Verdict
 
 _MOST_ROUNDS, _SETTLED = 1000, 1e-7
 _MOST_LINKS = 100_000_000
@@ -27,7 +27,7 @@ def over_every_label(answers: Answers, given: Given, rng: np.random.Generator) -
     start = rounds.begin(rounds.anchored(rounds.votes()).__getitem__, kinds=1)
     fitted = rounds.climb(start, partial(_estimate, given.prior), _SETTLED, _MOST_ROUNDS)
     chances = rounds.chances(fitted.model, kin.as_one())
-    return replace(scored(answers, chances, pooled=False), converged=fitted.converged)
+    return scored(answers, given, chances, rounds.weights, pooled=False, converged=fitted.converged)
 
 
 def _estimate(prior: Floats | None, counts: Counts) -> Model:
@@ -46,18 +46,18 @@ def over_the_labels_given(answers: Answers, given: Given) -> Verdict:
         )
     weights = Kin(answers, given.family).as_one()
     chances = SparseChances.in_proportion(cells, cells.sum(weights), answers.labels)
-    cell, weights = ranges(cells.starts[answers.item], candidates), np.repeat(weights, candidates)
+    cell, linked = ranges(cells.starts[answers.item], candidates), np.repeat(weights, candidates)
     rows = np.repeat(answers.source, candidates) * labels + cells.label[cell]
     entries, entry = ranked(rows * labels + np.repeat(answers.said, candidates))
     row = ranked(entries // labels)[1]
     for _ in range(_MOST_ROUNDS):
-        counts = summed(entry, weights * chances.chances[cell]) + _TINY
+        counts = summed(entry, linked * chances.chances[cell]) + _TINY
         logs = np.log(counts / summed(row, counts)[row])
         prevalence = chances.totals() if given.prior is None else given.prior
-        scores = summed(cell, weights * logs[entry]) + np.log(prevalence + _TINY)[cells.label]
+        scores = summed(cell, linked * logs[entry]) + np.log(prevalence + _TINY)[cells.label]
         relative, before = np.exp(scores - cells.highest(scores)[cells.item]), chances.chances
         chances = SparseChances.in_proportion(cells, relative, answers.labels)
         tasks.advance(0)
         if converged := np.abs(chances.chances - before).sum() < 1e-4 * answers.items:
             break
-    return replace(scored(answers, chances, pooled=False), converged=bool(converged))
+    return scored(answers, given, chances, weights, pooled=False, converged=converged)

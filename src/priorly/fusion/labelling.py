@@ -1,19 +1,21 @@
 """A verdict on labels by the method asked for, and the search for families that the user did not declare."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from priorly.frames.arrays import Indices
-from priorly.fusion.agreement import FEWEST_MEETINGS, busiest, joined, meetings
+from priorly.fusion.agreement import FEWEST_MEETINGS, Meetings, Pairs, busiest, joined, meetings
 from priorly.fusion.answers import Answers
 from priorly.fusion.given import Given
 from priorly.fusion.kin import most_voices
-from priorly.fusion.verdict import Verdict
+from priorly.fusion.verdict import FEW_SOURCES, Verdict
 from priorly.fusion.witnesses import apply_bayes, count_votes, learn_accuracies
 
 _MOST_LABELS, _MOST_CELLS = 100, 5_000_000  # the cells are those of all the sources' confusion matrices together
 _SEARCHES = 3  # a family can hide behind another
+_CLEARLY = 0.8  # one set is clearly closer than another if it differs less than this times as often
 
 
 @dataclass(frozen=True)
@@ -54,20 +56,41 @@ def _judge(answers: Answers, given: Given, method: str, rng: np.random.Generator
 def _finding_families(answers: Answers, given: Given, rng: np.random.Generator) -> Labelling:
     """Make a family of sources that agree too often, and learn again.
 
-    Copies pass for the truth, and then the honest sources seem to share errors. So lookalikes are a family from the
-    start, until the others vouch for them.
+    In a small panel a family can pass for the truth, and then it is the honest sources that seem to share errors. The
+    answers fit both stories. So the clearly closer set is taken for the family, or both where neither is.
     """
     met = meetings(answers)
-    pairs = met.lookalikes()
+    search, unrelated = partial(_search, answers, given, rng, met), met.unrelated(given.family)
+    first, pairs = search(met.lookalikes())
+    if not first.suspects or len(met.sources) > FEW_SOURCES or not (pairs := pairs & unrelated).any():
+        return first
+    rivals = met.within(met.distance(pairs) / _CLEARLY) & met.unrelated(joined(given.family, first.suspects))
+    if not rivals.any():
+        return first
+    second, others = search(rivals)
+    if not (others := others & unrelated & ~pairs).any() or met.distance(pairs) < _CLEARLY * met.distance(others):
+        return first
+    if met.distance(others) < _CLEARLY * met.distance(pairs):
+        return second
+    return _merged(answers, given, rng, met.linked(pairs | others, given.family))
+
+
+def _search(
+    answers: Answers, given: Given, rng: np.random.Generator, met: Meetings, pairs: Pairs
+) -> tuple[Labelling, Pairs]:
+    """Start with these pairs on trial, clear those that the rest vouch for, and go on until the families stand."""
     for search in range(_SEARCHES):
-        suspects = met.linked(pairs, given.family)
-        family = joined(given.family, suspects)
-        verdict = _judge(answers, replace(given, family=family), "auto", rng)
-        found = met.too_alike(verdict, answers.labels, _has_room_for_matrices(answers))
-        pairs = found if search == 0 else pairs | found
-        if np.array_equal(joined(given.family, met.linked(pairs, given.family)), family):
+        found = _merged(answers, given, rng, met.linked(pairs, given.family))
+        alike = met.too_alike(found.verdict, answers.labels, _has_room_for_matrices(answers))
+        pairs = alike if search == 0 else pairs | alike
+        if np.array_equal(joined(given.family, met.linked(pairs, given.family)), joined(given.family, found.suspects)):
             break
-    return Labelling(verdict, suspects, True)
+    return found, pairs
+
+
+def _merged(answers: Answers, given: Given, rng: np.random.Generator, suspects: list[Indices]) -> Labelling:
+    verdict = _judge(answers, replace(given, family=joined(given.family, suspects)), "auto", rng)
+    return Labelling(verdict, suspects, merged=True)
 
 
 def _suspects_in_a_sample(answers: Answers, given: Given, rng: np.random.Generator) -> list[Indices]:

@@ -117,7 +117,7 @@ class Rounds:
             return counts, evidence
 
         # The shares depend on the data alone, so that the sums are the same on any number of threads.
-        worthwhile = min(len(answers) * self._width(kinds) >> 21, len(answers) // (8 * answers.sources * labels))
+        worthwhile = min(len(answers) * self._width(kinds) >> 20, len(answers) // (8 * answers.sources * labels))
         bounds = np.unique(np.linspace(0, answers.items, 1 + 2 ** int(np.log2(np.clip(worthwhile, 1, 8)))).astype(int))
         parts, evidences = zip(*tasks.in_parallel(count, list(pairwise(bounds.tolist()))), strict=True)
         counts = sum(parts[1:], parts[0])[:, : labels * kinds]

@@ -4,6 +4,7 @@ Time and memory grow with the answers alone, whatever the number of labels.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy
@@ -14,17 +15,18 @@ from priorly.fusion.answers import Answers
 from priorly.fusion.chances import Cells, SparseChances
 from priorly.fusion.given import Given
 from priorly.fusion.kin import Kin
-from priorly.fusion.verdict import ASSUMED, BORROWED, Verdict, pooled_accuracy, scored
+from priorly.fusion.scoring import even_confusion, pooled_accuracy, scored
+from priorly.fusion.verdict import ASSUMED, BORROWED, Verdict
 
 _MOST_ROUNDS, _SETTLED = 100, 1e-4
 
 
 def count_votes(answers: Answers, given: Given) -> Verdict:
     """The vote shares. A source's accuracy is how often it is with the majority."""
-    cells = Cells.of(answers, given.known)
-    shares = SparseChances.in_proportion(cells, cells.sum(Kin(answers, given.family).as_one()), answers.labels)
+    cells, weights = Cells.of(answers, given.known), Kin(answers, given.family).as_one()
+    shares = SparseChances.in_proportion(cells, cells.sum(weights), answers.labels)
     winners = SparseChances.in_proportion(cells, shares.leading().astype(float), answers.labels)
-    return replace(scored(answers, winners, pooled=False), chances=shares)
+    return replace(scored(answers, given, winners, weights, pooled=False, converged=True), chances=shares)
 
 
 def apply_bayes(answers: Answers, given: Given) -> Verdict:
@@ -34,7 +36,9 @@ def apply_bayes(answers: Answers, given: Given) -> Verdict:
     reliability = np.where(unknown, ASSUMED, given.reliability)
     weights = Kin(answers, given.family).for_labels(reliability)
     chances = _posterior(answers, cells, reliability, weights, prior, cells.sum(weights) * np.log(answers.labels - 1))
-    return replace(scored(answers, chances, False, reliability), trials=np.where(unknown, 0, np.inf))
+    return Verdict(
+        chances, reliability, np.where(unknown, 0, np.inf), partial(even_confusion, reliability, answers.labels)
+    )
 
 
 def learn_accuracies(answers: Answers, given: Given, rng: np.random.Generator) -> Verdict:
@@ -58,9 +62,9 @@ def learn_accuracies(answers: Answers, given: Given, rng: np.random.Generator) -
         if converged := np.abs(accuracy - before) @ answered < _SETTLED * answered.sum():
             break
     if kin:
-        spared = _spared_lies(cells, cells.sum(weights := kin.for_labels(accuracy)), urn, answers.labels)
-        chances = _posterior(answers, cells, accuracy, weights, prior, spared)
-    return replace(scored(answers, chances, True, given.reliability), converged=bool(converged))
+        spared = _spared_lies(cells, cells.sum(worth := kin.for_labels(accuracy)), urn, answers.labels)
+        chances = _posterior(answers, cells, accuracy, worth, prior, spared)
+    return scored(answers, given, chances, weights, pooled=True, converged=converged)
 
 
 def _urn(chances: SparseChances, votes: Floats) -> float:

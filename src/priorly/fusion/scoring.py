@@ -1,0 +1,81 @@
+"""How each source did, judged by the chances of the items that it answered."""
+
+from functools import partial
+
+import numpy as np
+
+from priorly.frames.arrays import Floats
+from priorly.fusion.answers import Answers
+from priorly.fusion.chances import Cells, Chances, in_blocks
+from priorly.fusion.coding import Codes, summed
+from priorly.fusion.given import Given
+from priorly.fusion.verdict import ASSUMED, BORROWED, FEW_SOURCES, Verdict
+
+
+def pooled_accuracy(right: Floats, answered: Floats) -> Floats:
+    """Each source's share of right answers, drawn toward the crowd's."""
+    crowd = (right.sum() + 3 * ASSUMED) / (answered.sum() + 3)
+    return (right + BORROWED * crowd) / (answered + BORROWED)
+
+
+def accuracies(answers: Answers, chances: Chances, stated: Floats | None = None) -> Floats:
+    """The plain share of right answers. With `stated` reliabilities: those, and a pooled share where they are NaN."""
+    right, answered = answers.by_source(chances.of_answers(answers)), answers.per_source.astype(float)
+    if stated is None:
+        return np.minimum(right / answered, 1)
+    return np.where(np.isnan(stated), pooled_accuracy(right, answered), stated)
+
+
+def effective_trials(answers: Answers, chances: Chances, accuracy: Floats, weights: Floats, stated: Floats) -> Floats:
+    """How many answers to known items would tell as much of each accuracy: infinitely many for a stated one.
+
+    That is the information there would be if the truth were known, less what is missing because it is not (Louis 1982).
+    """
+    right, learned = chances.of_answers(answers), np.isnan(stated)
+    spread = np.sqrt(np.maximum(accuracy * (1 - accuracy), 1e-100))
+    trials = np.maximum(answers.by_source(weights) - answers.by_source(weights * right * (1 - right)) / spread**2, 0)
+    if 1 < answers.sources <= FEW_SOURCES and answers.per_item.max() > 1:
+        information = -_doubted_together(answers, right, weights) / np.outer(spread, spread)
+        np.fill_diagonal(information, trials)
+        sizes, axes = np.linalg.eigh(information[np.ix_(learned, learned)])
+        trials[learned] = np.minimum(trials[learned], 1 / (axes**2 @ (1 / np.maximum(sizes, 1))))
+    return np.where(learned, trials, np.inf)
+
+
+def _doubted_together(answers: Answers, right: Floats, weights: Floats) -> Floats:
+    """The covariance of the sources' counts of right answers, from a sample of the items."""
+    places = answers.spread_over(20_000)
+    sample = answers.only(places).answers
+    cells, sources = Cells.of(sample, np.full(sample.items, -1, np.int32)), np.int64(answers.sources)
+
+    def table(rows: Codes, values: Floats) -> Floats:
+        return summed(rows * sources + answers.source[places], values, (rows.max() + 1) * sources).reshape(-1, sources)
+
+    said, expected = table(cells.of_answer, weights[places]), table(cells.of_answer, (weights * right)[places])
+    by_item = table(sample.item, (weights * right)[places])
+    return (said.T @ expected - by_item.T @ by_item) * (answers.per_item > 1).sum() / sample.items
+
+
+def even_confusion(accuracy: Floats, labels: int, source: int) -> Floats:
+    """The matrix of a source whose lies are spread evenly."""
+    return np.where(np.eye(labels, dtype=bool), accuracy[source], (1 - accuracy[source]) / (labels - 1))
+
+
+def observed_confusion(answers: Answers, chances: Chances, accuracy: Floats, stated: Floats, source: int) -> Floats:
+    """What a source said under each true label. The row of a label that it never met follows from its accuracy."""
+    matrix = even_confusion(accuracy, answers.labels, source)
+    if np.isnan(stated[source]):
+        counts = np.zeros_like(matrix)
+        for own in in_blocks(np.flatnonzero(answers.source == source), answers.labels):
+            np.add.at(counts.T, answers.said[own], chances.rows(answers.item[own].astype(np.int64)))
+        totals = counts.sum(axis=1, keepdims=True)
+        np.divide(counts, totals, out=matrix, where=totals > 0)
+    return matrix
+
+
+def scored(answers: Answers, given: Given, chances: Chances, weights: Floats, pooled: bool, converged: bool) -> Verdict:
+    """The verdict of a method that keeps no confusion matrices of its own."""
+    accuracy = accuracies(answers, chances, given.reliability if pooled else None)
+    trials = effective_trials(answers, chances, accuracy, weights, given.reliability)
+    confusion = partial(observed_confusion, answers, chances, accuracy, given.reliability)
+    return Verdict(chances, accuracy, trials, confusion, bool(converged))
