@@ -61,7 +61,7 @@ class Answers:
 
     def by_item(self, values: Floats) -> Floats:
         """The sum of a value for each answer, over each item."""
-        return np.add.reduceat(values, self.starts[:-1])
+        return summed(self.item, values, self.items)
 
     def by_source(self, values: Floats) -> Floats:
         return summed(self.source, values, self.sources)

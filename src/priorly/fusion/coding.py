@@ -56,8 +56,10 @@ def ranked(numbers: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
 
 
 def summed(codes: NDArray[Any], values: NDArray[Any], count: int = 0) -> Floats:
-    """The sum of the values that have each code, for at least `count` codes."""
-    return np.bincount(codes, values, count).astype(float, copy=False)
+    """The sum of the values that have each code, for `count` codes if that is given."""
+    sums = np.zeros(count or codes.max(initial=-1) + 1)
+    np.add.at(sums, codes, np.asarray(values, float))  # unlike bincount, this copies neither argument
+    return sums
 
 
 def as_series(column: Any, name: Any) -> pl.Series:

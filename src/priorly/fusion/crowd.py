@@ -18,7 +18,7 @@ from priorly.fusion.coding import summed
 from priorly.fusion.given import Given
 from priorly.fusion.kin import Kin, voices, worth
 from priorly.fusion.pooling import estimate, free_parameters
-from priorly.fusion.rounds import Fitted, Model, Rounds
+from priorly.fusion.rounds import Fitted, Guess, Model, Rounds
 from priorly.fusion.scoring import accuracies, effective_trials
 from priorly.fusion.verdict import ASSUMED, MOST_CORRELATION, Verdict
 
@@ -36,22 +36,36 @@ def learn_crowd(answers: Answers, given: Given, rng: np.random.Generator) -> Ver
     kin = Kin(answers, given.family)
     rounds = Rounds(answers, given, kin.delegates(rng))
     fitted, start = _independent_fit(rounds)
-    trust, chances = _shrinkage(rounds, fitted), rounds.chances(fitted.model)
-    if correlation := _error_correlation(rounds, fitted.model, chances):
-        counts = rounds.begin(partial(_sorted_into_kinds, start, rounds.votes()), KINDS)
+    shrinkage = _shrinkage(rounds, fitted)
+    if correlation := _error_correlation(rounds, fitted.model):
+        counts = rounds.begin(partial(_sorted_into_kinds, rounds, start), KINDS)
         fitted = rounds.climb(counts, partial(estimate, given), _KINDS_SETTLED, _MOST_ROUNDS)
-        chances = rounds.chances(fitted.model)
-    confusions = np.einsum("sltk->stl", fitted.model.likelihoods) / fitted.model.likelihoods.shape[3]
-    weights = kin.for_labels(np.einsum("stt->st", confusions) @ fitted.model.prevalence)
-    accuracy = accuracies(answers, rounds.chances(fitted.model, weights) if kin else chances, given.reliability)
-    trials = effective_trials(answers, chances, accuracy, rounds.weights, given.reliability)
-    # No fit can see an error that nearly every source makes, so correlated evidence is discounted as well.
-    if correlation:
-        weights = weights * worth(answers.by_item(weights), correlation)[answers.item]
-    weights = weights * np.where(np.isnan(given.reliability), trust, 1)[answers.source]
-    prevalence = fitted.model.prevalence ** (trust if given.prior is None else 1)
-    chances = rounds.chances(replace(fitted.model, prevalence=prevalence), weights)
+    model = fitted.model
+    confusions = np.einsum("sltk->stl", model.likelihoods) / model.likelihoods.shape[3]
+    weights = kin.for_labels(np.einsum("stt->st", confusions) @ model.prevalence)
+    accuracy, trials = _scores(rounds, model, weights if kin else None)
+    chances = _discounted(rounds, model, weights, shrinkage, correlation)
     return Verdict(chances, accuracy, trials, confusions.__getitem__, fitted.converged, correlation)
+
+
+def _scores(rounds: Rounds, model: Model, with_families: Floats | None) -> tuple[Floats, Floats]:
+    """Each source's accuracy, and the trials behind it. Only the answers that the fit took count as trials."""
+    answers, stated = rounds.answers, rounds.given.reliability
+    right = rounds.chances(model).of_answers(answers)
+    overall = right if with_families is None else rounds.chances(model, with_families).of_answers(answers)
+    accuracy = accuracies(answers, overall, stated)
+    return accuracy, effective_trials(answers, right, accuracy, rounds.weights, stated)
+
+
+def _discounted(rounds: Rounds, model: Model, weights: Floats, shrinkage: float, correlation: float) -> DenseChances:
+    """The posterior, less the confidence that comes of fitting, and of errors that too many share for a fit to see."""
+    answers, given = rounds.answers, rounds.given
+    discounts = np.where(np.isnan(given.reliability), shrinkage, 1)[answers.source]
+    discounts *= weights
+    if correlation:
+        discounts *= worth(answers.by_item(weights), correlation)[answers.item]
+    prevalence = model.prevalence**shrinkage if given.prior is None else given.prior
+    return rounds.chances(replace(model, prevalence=prevalence), discounts)
 
 
 def _shrinkage(rounds: Rounds, fitted: Fitted) -> float:
@@ -63,11 +77,11 @@ def _shrinkage(rounds: Rounds, fitted: Fitted) -> float:
     return max(gain, free) / (max(gain, free) + free)
 
 
-def _error_correlation(rounds: Rounds, model: Model, fitted: DenseChances) -> float:
+def _error_correlation(rounds: Rounds, model: Model) -> float:
     """How far unrelated sources err on the same items, or 0 if chance explains it."""
     places = rounds.answers.spread_over(100_000)
     part = rounds.answers.only(places[rounds.weights[places] > 0])
-    sample, chances = part.answers, fitted.matrix[part.items]
+    sample, chances = part.answers, rounds.chances(model).matrix[part.items]
     voice = voices(sample.item, sample.source)  # a source that repeats itself is no evidence
     item = np.zeros(voice.max(initial=-1) + 1, np.int64)
     item[voice] = sample.item
@@ -86,27 +100,25 @@ def _error_correlation(rounds: Rounds, model: Model, fitted: DenseChances) -> fl
     return min(_HIDDEN * float(products.sum() / scales.sum()), MOST_CORRELATION)
 
 
-def _independent_fit(rounds: Rounds) -> tuple[Fitted, Floats]:
+def _independent_fit(rounds: Rounds) -> tuple[Fitted, Guess]:
     """The fit with one kind of item, and the chances that it started from.
 
     It starts from the vote shares, unless what is known shows the crowd to be mostly wrong.
     """
-    answers, given, step = rounds.answers, rounds.given, partial(estimate, rounds.given)
-    votes = rounds.votes()
-    votes[answers.by_item(rounds.weights) == 1] += (
-        1 / ASSUMED - 1
-    ) / answers.labels  # a lone answer is no proof of itself
-    starts = [rounds.anchored(votes)]
+    given, step = rounds.given, partial(estimate, rounds.given)
+    lone = (1 / ASSUMED - 1) / rounds.answers.labels  # a lone answer is no proof of itself
+    starts: list[Guess] = [partial(rounds.shares, lone=lone)]
     if (given.known >= 0).any() or not np.isnan(given.reliability).all():
-        counts = rounds.begin(lambda items: starts[0][items] * (given.known[items, None] >= 0), kinds=1)
-        starts.append(rounds.chances(step(counts)).matrix)
-    fits = [rounds.climb(rounds.begin(each.__getitem__, kinds=1), step, _SETTLED, _MOST_ROUNDS) for each in starts]
+        counts = rounds.begin(lambda items: rounds.shares(items) * (given.known[items, None] >= 0), kinds=1)
+        starts.append(rounds.chances(step(counts)).matrix.__getitem__)
+    fits = [rounds.climb(rounds.begin(start, kinds=1), step, _SETTLED, _MOST_ROUNDS) for start in starts]
     chosen = int(fits[-1].counts.log_evidence > fits[0].counts.log_evidence + _CLEARLY_BETTER)
     return fits[chosen], starts[chosen]
 
 
-def _sorted_into_kinds(chances: Floats, votes: Floats, items: slice) -> Floats:
+def _sorted_into_kinds(rounds: Rounds, start: Guess, items: slice) -> Floats:
     """A first guess, as (items, labels, kinds): the more of an item's votes a label has, the later its kind."""
-    support = (votes[items] + 0.5) / (np.einsum("il->i", votes[items])[:, None] + 1)
-    kinds = (math.comb(KINDS - 1, k) * support**k * (1 - support) ** (KINDS - 1 - k) for k in range(KINDS))
-    return np.stack([chances[items] * share for share in kinds], axis=2)
+    votes, chances = rounds.votes(items), start(items)
+    support = (votes + 0.5) / (np.einsum("il->i", votes)[:, None] + 1)
+    shares = (math.comb(KINDS - 1, k) * support**k * (1 - support) ** (KINDS - 1 - k) for k in range(KINDS))
+    return np.stack([chances * share for share in shares], axis=2)

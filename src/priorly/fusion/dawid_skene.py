@@ -24,7 +24,7 @@ _TINY = 1e-200
 def over_every_label(answers: Answers, given: Given, rng: np.random.Generator) -> Verdict:
     kin = Kin(answers, given.family)
     rounds = Rounds(answers, given, kin.delegates(rng))
-    start = rounds.begin(rounds.anchored(rounds.votes()).__getitem__, kinds=1)
+    start = rounds.begin(rounds.shares, kinds=1)
     fitted = rounds.climb(start, partial(_estimate, given.prior), _SETTLED, _MOST_ROUNDS)
     chances = rounds.chances(fitted.model, kin.as_one())
     return scored(answers, given, chances, rounds.weights, pooled=False, converged=fitted.converged)

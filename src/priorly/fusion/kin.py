@@ -8,6 +8,8 @@ from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.coding import Codes, ranked, summed
 
+_AT_ONCE = 2048  # items; the first few nearly always settle it
+
 
 def worth(count: Floats, correlation: Any) -> Floats:
     """What each of `count` equally correlated answers is worth, in independent ones.
@@ -25,9 +27,14 @@ def voices(item: Codes, family: Codes) -> Codes:
 
 def most_voices(answers: Answers, family: Codes) -> int:
     """The most families that answered one item, or 3 if that is more."""
-    own = family[answers.source]
-    low, high = (extreme.reduceat(own, answers.starts[:-1]) for extreme in (np.minimum, np.maximum))
-    return 1 + int((low < high).any()) + int(((low[answers.item] < own) & (own < high[answers.item])).any())
+    most = 1
+    for first in range(0, answers.items, _AT_ONCE):
+        own = slice(*answers.starts[[first, min(first + _AT_ONCE, answers.items)]])
+        item, count = answers.item[own], np.int64(len(family))
+        most = max(most, np.bincount(ranked(item * count + family[answers.source[own]])[0] // count - first).max())
+        if most >= 3:
+            return 3
+    return int(most)
 
 
 class Kin:

@@ -61,7 +61,7 @@ def _prevalence(said: Floats, items: Floats) -> Floats:
     A label that takes every item makes all who favour it look accurate. The more sources there are, the harder their
     priors pull that way, and this holds against them.
     """
-    votes = said.sum(axis=(0, 2))
+    votes = np.einsum("slt->l", said) + 1e-9
     weights = items + 1 + len(said) * votes / votes.sum()
     return weights / weights.sum()
 

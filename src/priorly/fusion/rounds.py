@@ -1,7 +1,9 @@
 """Expectation-maximisation for any model in which each source has a matrix of what it says in each state of an item."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +19,10 @@ from priorly.kernels.votes import Votes, machine_code, tally, weigh
 
 _BLOCK = 1 << 15  # chances that are held at once, which stay in the processor's cache
 _NEVER = 1e-200  # stands for a likelihood of 0, so that no item is left without a possible state
+
+Guess = Callable[
+    [slice], Floats
+]  # first chances for a slice of the items, as (items, labels) or (items, labels, kinds)
 
 
 @dataclass(frozen=True)
@@ -48,20 +54,22 @@ class Rounds:
         self.answers, self.given, self.weights = answers, given, weights
         self._votes = Votes(answers.starts, answers.source * answers.labels + answers.said, weights, given.known)
 
-    def votes(self) -> Floats:
-        """How many gave each label, as (items, labels)."""
-        answers = self.answers
-        cells = answers.item * np.int64(answers.labels) + answers.said
-        return summed(cells, self.weights, answers.items * answers.labels).reshape(answers.items, -1)
+    def votes(self, items: slice) -> Floats:
+        """How many gave each label to these items, as (items, labels)."""
+        answers, own = self.answers, slice(*self.answers.starts[[items.start, items.stop]])
+        cells = (answers.item[own] - items.start) * answers.labels + answers.said[own]
+        return summed(cells, self.weights[own], (items.stop - items.start) * answers.labels).reshape(-1, answers.labels)
 
-    def anchored(self, weights: Floats) -> Floats:
-        """These weights of each item's labels as chances, but for certainty where the truth is known."""
-        chances, known = weights / np.einsum("il->i", weights)[:, None], self.given.known
-        chances[known >= 0] = np.eye(self.answers.labels)[known[known >= 0]]
-        return chances
+    def shares(self, items: slice, lone: float = 0.0) -> Floats:
+        """The vote shares, but certainty where the truth is known. A lone vote is thinned by `lone` for every label."""
+        votes, known = self.votes(items), self.given.known[items]
+        if lone:
+            votes[np.einsum("il->i", votes) == 1] += lone
+        votes[known >= 0] = np.eye(self.answers.labels)[known[known >= 0]]
+        return votes / np.einsum("il->i", votes)[:, None]
 
-    def begin(self, chances: Callable[[slice], Floats], kinds: int) -> Counts:
-        """The counts under a first guess, which gives (items, labels, kinds) for a slice of the items."""
+    def begin(self, chances: Guess, kinds: int) -> Counts:
+        """The counts under a first guess."""
 
         def fill(items: slice, block: Floats) -> float:
             block[:, : self.answers.labels * kinds] = chances(items).reshape(len(block), -1)
@@ -86,20 +94,30 @@ class Rounds:
         for items, block in self._blocks(0, self.answers.items, kinds):
             fill(items, block)
             np.einsum("ilk->il", block[:, : labels * kinds].reshape(-1, labels, kinds), out=matrix[items])
-        return DenseChances(self.anchored(matrix))
+        matrix[self.given.known >= 0] = matrix[
+            self.given.known >= 0
+        ].round()  # the kinds' sum may be off in its last digit
+        return DenseChances(np.minimum(matrix, 1, out=matrix))
 
     def _width(self, kinds: int) -> int:
         return -(-self.answers.labels * kinds // PACKET) * PACKET
 
+    def _rows(self, count: int, kinds: int) -> Floats:
+        """Zeros over the states, with each packet on a cache line of its own."""
+        memory = np.zeros((count * self._width(kinds)) + PACKET)
+        start = -memory.ctypes.data // memory.itemsize % PACKET
+        return memory[start : start - PACKET].reshape(count, -1)
+
     def _blocks(self, first: int, last: int, kinds: int) -> list[tuple[slice, Floats]]:
         """Slices of these items, each with room for its chances. All share that room."""
-        room = np.zeros((min(_BLOCK // self._width(kinds), last - first), self._width(kinds)))
+        room = self._rows(min(_BLOCK // self._width(kinds), last - first), kinds)
         return [(slice(at, min(at + len(room), last)), room[: last - at]) for at in range(first, last, len(room))]
 
     def _weigher(self, model: Model, votes: Votes) -> Callable[[slice, Floats], float]:
         sources, labels, _, kinds = model.likelihoods.shape
-        logs, log_prior = np.zeros((sources * labels, self._width(kinds))), np.full(self._width(kinds), -np.inf)
-        logs[:, : labels * kinds] = np.log(np.maximum(model.likelihoods, _NEVER)).reshape(len(logs), -1)
+        logs, log_prior = self._rows(sources * labels, kinds), np.full(self._width(kinds), -np.inf)
+        used = logs[:, : labels * kinds]
+        np.log(np.maximum(model.likelihoods.reshape(used.shape), _NEVER, out=used), out=used)
         with np.errstate(divide="ignore"):
             log_prior[: labels * kinds] = np.repeat(np.log(model.prevalence / kinds), kinds)
         kernel = machine_code(weigh)
@@ -109,7 +127,7 @@ class Rounds:
         answers, labels, kernel = self.answers, self.answers.labels, machine_code(tally)
 
         def count(bounds: tuple[int, int]) -> tuple[Floats, float]:
-            counts, evidence = np.zeros((answers.sources * labels + 1, self._width(kinds))), 0.0
+            counts, evidence = self._rows(answers.sources * labels + 1, kinds), 0.0
             for items, block in self._blocks(*bounds, kinds):
                 evidence += fill(items, block)
                 kernel(self._votes, items.start, block, counts)
@@ -120,6 +138,6 @@ class Rounds:
         worthwhile = min(len(answers) * self._width(kinds) >> 20, len(answers) // (8 * answers.sources * labels))
         bounds = np.unique(np.linspace(0, answers.items, 1 + 2 ** int(np.log2(np.clip(worthwhile, 1, 8)))).astype(int))
         parts, evidences = zip(*tasks.in_parallel(count, list(pairwise(bounds.tolist()))), strict=True)
-        counts = sum(parts[1:], parts[0])[:, : labels * kinds]
+        counts = np.ascontiguousarray(reduce(operator.iadd, parts)[:, : labels * kinds])
         said, items = counts[:-1].reshape(-1, labels, labels, kinds), counts[-1].reshape(labels, kinds).sum(axis=1)
         return Counts(said, items, sum(evidences))

@@ -1,4 +1,4 @@
-"""How each source did, judged by the chances of the items that it answered."""
+"""How each source did, judged by the chance that each of its answers is `right`."""
 
 from functools import partial
 
@@ -18,22 +18,22 @@ def pooled_accuracy(right: Floats, answered: Floats) -> Floats:
     return (right + BORROWED * crowd) / (answered + BORROWED)
 
 
-def accuracies(answers: Answers, chances: Chances, stated: Floats | None = None) -> Floats:
+def accuracies(answers: Answers, right: Floats, stated: Floats | None = None) -> Floats:
     """The plain share of right answers. With `stated` reliabilities: those, and a pooled share where they are NaN."""
-    right, answered = answers.by_source(chances.of_answers(answers)), answers.per_source.astype(float)
+    hits, answered = answers.by_source(right), answers.per_source.astype(float)
     if stated is None:
-        return np.minimum(right / answered, 1)
-    return np.where(np.isnan(stated), pooled_accuracy(right, answered), stated)
+        return np.minimum(hits / answered, 1)
+    return np.where(np.isnan(stated), pooled_accuracy(hits, answered), stated)
 
 
-def effective_trials(answers: Answers, chances: Chances, accuracy: Floats, weights: Floats, stated: Floats) -> Floats:
+def effective_trials(answers: Answers, right: Floats, accuracy: Floats, weights: Floats, stated: Floats) -> Floats:
     """How many answers to known items would tell as much of each accuracy: infinitely many for a stated one.
 
     That is the information there would be if the truth were known, less what is missing because it is not (Louis 1982).
     """
-    right, learned = chances.of_answers(answers), np.isnan(stated)
-    spread = np.sqrt(np.maximum(accuracy * (1 - accuracy), 1e-100))
-    trials = np.maximum(answers.by_source(weights) - answers.by_source(weights * right * (1 - right)) / spread**2, 0)
+    learned, spread = np.isnan(stated), np.sqrt(np.maximum(accuracy * (1 - accuracy), 1e-100))
+    doubts = answers.by_source((1 - right) * right * weights)
+    trials = np.maximum(answers.by_source(weights) - doubts / spread**2, 0)
     if 1 < answers.sources <= FEW_SOURCES and answers.per_item.max() > 1:
         information = -_doubted_together(answers, right, weights) / np.outer(spread, spread)
         np.fill_diagonal(information, trials)
@@ -75,7 +75,8 @@ def observed_confusion(answers: Answers, chances: Chances, accuracy: Floats, sta
 
 def scored(answers: Answers, given: Given, chances: Chances, weights: Floats, pooled: bool, converged: bool) -> Verdict:
     """The verdict of a method that keeps no confusion matrices of its own."""
-    accuracy = accuracies(answers, chances, given.reliability if pooled else None)
-    trials = effective_trials(answers, chances, accuracy, weights, given.reliability)
+    right = chances.of_answers(answers)
+    accuracy = accuracies(answers, right, given.reliability if pooled else None)
+    trials = effective_trials(answers, right, accuracy, weights, given.reliability)
     confusion = partial(observed_confusion, answers, chances, accuracy, given.reliability)
     return Verdict(chances, accuracy, trials, confusion, bool(converged))

@@ -8,7 +8,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from priorly.kernels.compiling import compiled, inlined
@@ -16,8 +19,10 @@ from priorly.kernels.elementary import exp
 from priorly.kernels.packets import PACKET, packet
 from priorly.kernels.records import Floats
 from priorly.kernels.rows import cells, total, where_less, zeros
+from priorly.kernels.vectors import INDEX
 
 Codes = NDArray[np.int32]
+_AHEAD = 32  # answers
 
 
 class Votes(NamedTuple):
@@ -29,6 +34,24 @@ class Votes(NamedTuple):
     known: Codes  # (items,): the true label, or -1
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing: Any, view: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [values[0].type, INDEX, INDEX, INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [values[0], INDEX(0), INDEX(3), INDEX(1)])  # data, to be read and kept close
+
+    return types.none(view), lower
+
+
+@inlined
+def _packet_for(votes: Votes, answer: int, table: Floats, lane: int) -> Floats:
+    """Part of an answer's row of a table. A large crowd's table overflows the cache, so a later row is sent for too."""
+    later = min(answer + _AHEAD, len(votes.columns) - 1)
+    _prefetch(cells(table, votes.columns[later] * table.shape[1] + lane))
+    return packet(cells(table, votes.columns[answer] * table.shape[1]), lane)
+
+
 def weigh(votes: Votes, first: int, kinds: int, log_likelihoods: Floats, log_prior: Floats, chances: Floats) -> float:
     """Fill `chances` with the posterior over the states of items from `first` on, and return their log evidence."""
     width, evidence = chances.shape[1], 0.0
@@ -37,7 +60,7 @@ def weigh(votes: Votes, first: int, kinds: int, log_likelihoods: Floats, log_pri
         for lane in range(0, width, PACKET):
             summed = zeros(packet(own, lane)) + packet(cells(log_prior, 0), lane)
             for answer in range(votes.starts[item], votes.starts[item + 1]):
-                summed += votes.weights[answer] * packet(cells(log_likelihoods, votes.columns[answer] * width), lane)
+                summed += votes.weights[answer] * _packet_for(votes, answer, log_likelihoods, lane)
             packet(own, lane)[:] = summed
         if votes.known[item] >= 0:
             for state in range(width):
@@ -72,7 +95,7 @@ def tally(votes: Votes, first: int, chances: Floats, counts: Floats) -> None:
             own, overall = packet(cells(chances, row * width), lane), packet(cells(counts, counts.size - width), lane)
             overall[:] = overall + own
             for answer in range(votes.starts[first + row], votes.starts[first + row + 1]):
-                target = packet(cells(counts, votes.columns[answer] * width), lane)
+                target = _packet_for(votes, answer, counts, lane)
                 target[:] = target + votes.weights[answer] * own
 
 
