@@ -17,6 +17,7 @@ FEWEST_MEETINGS = 20  # items that two sources must share before their agreement
 _WATCHED = 500  # the busiest sources, whose every pair is judged
 _MOST_PAIRS = 1e8  # of answers to one item; past this a sample of the items is enough
 _KINSHIP = 1 / 3  # the share of their expected disagreements that two sources must lack to be of one family
+_MARGIN = 0.1  # for error in the estimates, as a share of how often the truths of two items differ
 _FALSE_ALARM = 1e-3
 
 
@@ -47,20 +48,30 @@ class Meetings:
 
     def too_alike(self, verdict: Verdict, labels: int, whole_matrices: bool) -> Pairs:
         """The pairs that differ far less often than their confusion matrices, or else their accuracies, imply."""
+        prevalence = (totals := verdict.chances.totals()) / totals.sum()
         if whole_matrices:
-            roots = np.sqrt((totals := verdict.chances.totals()) / totals.sum())[:, None]
-            rows = np.array([roots * verdict.confusion(each) for each in self.sources]).reshape(-1, labels**2)
+            rows = np.array([np.sqrt(prevalence)[:, None] * verdict.confusion(each) for each in self.sources])
+            rows = rows.reshape(-1, labels**2)
             agreement = rows @ rows.T
         else:
             right = verdict.accuracy[self.sources]
             agreement = np.outer(right, right) + np.outer(1 - right, 1 - right) / (labels - 1)
-        return self._rarer(1 - agreement, 1 - _KINSHIP)
+        beyond_doubt = self._rates < 1 - agreement - _MARGIN * (1 - prevalence @ prevalence)
+        return self._rarer(1 - agreement, 1 - _KINSHIP) & beyond_doubt
 
     def _rarer(self, rate: Floats, share: float) -> Pairs:
         """The pairs that differ at less than this share of a rate, and not by chance (Chernoff's bound)."""
         seen, expected, judged = self.differed, self.met * rate, self.met >= FEWEST_MEETINGS
         surprise = expected - seen + seen * np.log(np.maximum(seen, 1) / np.maximum(expected, 1e-9))
         return judged & (seen < share * expected) & (surprise > np.log(max(judged.sum(), 1) / _FALSE_ALARM))
+
+    def among(self, members: Indices) -> Pairs:
+        inside = np.isin(self.sources, members)
+        return np.outer(inside, inside)
+
+    def touching(self, members: Indices) -> Pairs:
+        inside = np.isin(self.sources, members)
+        return np.logical_or.outer(inside, inside)
 
     def unrelated(self, family: Codes) -> Pairs:
         return np.not_equal.outer(family[self.sources], family[self.sources])

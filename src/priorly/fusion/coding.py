@@ -95,7 +95,7 @@ def _alike(column: Any, name: Any) -> list[Any]:
     )
     kinds = set(map(type, cells)) - {type(None)}
     if len(kinds) > 1:
-        cells = [None if _blank(cell) else cell for cell in cells]
+        cells = [None if is_blank(cell) else cell for cell in cells]
         first = next((cell for cell in cells if cell is not None), None)
         for row, cell in enumerate(cells):
             if cell is not None and isinstance(cell, str) != isinstance(first, str):
@@ -103,8 +103,10 @@ def _alike(column: Any, name: Any) -> list[Any]:
     return cells
 
 
-def _blank(cell: Any) -> bool:
-    return type(cell).__name__ in ("NAType", "NaTType") or cell != cell or (isinstance(cell, str) and not cell.strip())
+def is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or type(cell).__name__ == "NAType" or cell != cell
 
 
 def coded(series: pl.Series, name: Any, ids: bool) -> tuple[Names, Codes]:

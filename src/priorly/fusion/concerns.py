@@ -1,23 +1,44 @@
 """The sentences that cast doubt on a consensus."""
 
+import numpy as np
 import polars as pl
 
 from priorly.frames.arrays import Indices
 from priorly.frames.tables import MISSING
-from priorly.fusion.coding import Names
+from priorly.fusion.agreement import FEWEST_MEETINGS
+from priorly.fusion.answers import Answers, Legend
+from priorly.fusion.cliques import closer_set
+from priorly.fusion.coding import Codes, Names
+from priorly.fusion.kin import most_voices
+from priorly.fusion.verdict import Measurement
 from priorly.summary import counted
 
 _MOST_NAMED, _MOST_SETS = 8, 5
+_ENOUGH_KNOWN = 10
+_WILD = 7.0  # spreads, which a normal error does not reach in a thousand million readings
 
-TOO_FEW = (
-    "No item has answers from three independent sources, so the answers alone cannot show which source is the better. "
-    "Add a source, or give some known answers."
-)
 UNSETTLED = "The estimates were still changing when the search ended, so the answers say little about some sources."
 ERR_TOGETHER = (
     "The sources mostly go wrong on the same items. The probabilities allow for that, but a mistake that nearly all of "
     "them make cannot be seen: check some items against the truth."
 )
+
+
+def about_overlap(answers: Answers, sources: Names, family: Codes, needed: int, known: int) -> list[str]:
+    """Short of known answers, sources are judged by each other. That takes `needed` of them, who sometimes differ."""
+    if known >= _ENOUGH_KNOWN:
+        return []
+    if most_voices(answers, family) < needed:
+        return [
+            f"No item has answers from {needed} independent sources, so the answers alone cannot show how good each "
+            "source is. Add a source, or give some known answers."
+        ]
+    if answers.items >= FEWEST_MEETINGS and (np.diff(answers.said) == 0)[np.diff(answers.item) == 0].all():
+        return [
+            f"Sources {_listed(np.arange(len(sources)), sources)} never differ, so they were taken to be right. If they "
+            "are copies of one source, put them in one group."
+        ]
+    return []
 
 
 def about_suspects(suspects: list[Indices], sources: Names, merged: bool) -> list[str]:
@@ -33,11 +54,27 @@ def about_suspects(suspects: list[Indices], sources: Names, merged: bool) -> lis
 
 
 def _listed(members: Indices, sources: Names) -> str:
-    names = [repr(sources[member]) for member in members]
-    *first, last = (
-        names if len(names) <= _MOST_NAMED + 2 else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
-    )
+    named = len(members) if len(members) <= _MOST_NAMED + 2 else _MOST_NAMED
+    more = [f"{len(members) - named:,} more"] if named < len(members) else []
+    *first, last = [repr(sources[member]) for member in members[:named]] + more
     return f"{', '.join(first)} and {last}"
+
+
+def about_readings(answers: Answers, legend: Legend, found: Measurement, family: Codes) -> list[str]:
+    doubts, spreads = [], found.spread[answers.source]
+    if (closer := closer_set(answers, found.errors, family)) is not None:
+        doubts.append(
+            f"Sources {_listed(closer, legend.sources)} agree too closely, for how they differ from the rest. Either "
+            "they share an error or the rest do. Put those that do in one group, or the sds are too small."
+        )
+    distances = np.divide(np.abs(found.errors), spreads, out=np.zeros(len(answers)), where=spreads > 0)
+    if distances[at := distances.argmax()] > _WILD:
+        doubts.append(
+            f"Source {legend.sources[answers.source[at]]!r} read {legend.labels[answers.said[at]]:g} for item "
+            f"{legend.items[answers.item[at]]!r}, {distances[at]:.0f} times its spread from the rest. If that is a "
+            "slip, leave it blank."
+        )
+    return doubts
 
 
 def about_labels(labels: Names) -> list[str]:

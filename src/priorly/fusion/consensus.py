@@ -107,7 +107,10 @@ class Consensus(Summarised):
             return frame
         if kind.backend == "pyarrow":
             return frame.to_arrow()
-        return kind.build({each.name: each.to_numpy(writable=True) for each in frame})
+        # Dates go as objects, which keep their time zone. Polars' own conversion would need PyArrow.
+        return kind.build(
+            {each.name: each.to_list() if each.dtype.is_temporal() else each.to_numpy(writable=True) for each in frame}
+        )
 
     _HEADER = ("", "")
 

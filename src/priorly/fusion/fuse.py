@@ -22,13 +22,11 @@ from priorly.fusion.given import (
     reliabilities,
     with_all_labels,
 )
-from priorly.fusion.kin import most_voices
 from priorly.fusion.labelling import label
 from priorly.fusion.verdict import MOST_CORRELATION
 from priorly.fusion.witnesses import apply_bayes
 
 METHODS = ("auto", "majority", "dawid-skene", "normal")
-_WILD = 7.0  # spreads: one normal reading in 400,000 million is further off
 
 
 def fuse(
@@ -60,14 +58,16 @@ def fuse(
         raise InputError(f'the method {method!r} has no use for a reliability; leave it out, or use "auto"')
     if prior is not None and method == "normal":
         raise InputError('the method "normal" takes no prior, which is a table of labels')
+    # A stream of its own: that of the seed itself may have drawn the truths of a simulated crowd.
+    (draws,) = generator(rng).spawn(1)
     tasks.start("Fusing")
     rows, legend = read_answers(answers, item, source, answer, measured=method == "normal")
     family, (truths, doubts) = families(groups, legend), known_items(known, legend)
     if method == "normal":
-        return _fuse_values(rows, legend, truths, family, generator(rng), doubts)
+        return _fuse_values(rows, legend, truths, family, draws, doubts)
     rows, legend = with_all_labels(rows, legend, prior := as_prior(prior), truths)
     given = Given(reliabilities(reliability, legend), *prior_and_known(prior, truths, legend), family)
-    return _fuse_labels(rows, legend, given, method, generator(rng), doubts)
+    return _fuse_labels(rows, legend, given, method, draws, doubts)
 
 
 def _fuse_labels(
@@ -78,9 +78,9 @@ def _fuse_labels(
     doubts += concerns.about_labels(legend.labels) + concerns.about_suspects(
         found.suspects, legend.sources, found.merged
     )
-    if learned.any() and given.known.max() < 0:
-        voices = most_voices(answers, joined(given.family, found.suspects))
-        doubts += [concerns.TOO_FEW] * (voices < (3 if learned.all() else 2))
+    if learned.any():
+        family, needed = joined(given.family, found.suspects), 3 if learned.all() else 2
+        doubts += concerns.about_overlap(answers, legend.sources, family, needed, (given.known >= 0).sum())
     doubts += [concerns.ERR_TOGETHER] * (found.verdict.correlation == MOST_CORRELATION)
     doubts += [concerns.UNSETTLED] * (not found.verdict.converged)
     return LabelConsensus(method, tuple(doubts), legend, answers.per_source, found.verdict)
@@ -106,13 +106,7 @@ def _fuse_values(
     values = legend.labels.values.to_numpy()[answers.said]
     found = measure(answers, values, known_values(truths, legend), family, rng)
     doubts += concerns.about_suspects(copies, legend.sources, merged=True)
-    doubts += [concerns.TOO_FEW] * (not truths and most_voices(answers, family) < 3)
+    doubts += concerns.about_overlap(answers, legend.sources, family, 3, len(truths))
     doubts += [concerns.UNSETTLED] * (not found.converged)
-    place, distance = found.wildest
-    if distance > _WILD:
-        doubts.append(
-            f"Source {legend.sources[answers.source[place]]!r} read {values[place]:g} for item "
-            f"{legend.items[answers.item[place]]!r}, {distance:.0f} times its spread from the rest. If that is a slip, "
-            "leave it blank."
-        )
+    doubts += concerns.about_readings(answers, legend, found, family)
     return ValueConsensus("normal", tuple(doubts), legend, answers.per_source, found)

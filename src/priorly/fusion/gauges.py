@@ -124,7 +124,6 @@ def _in_units(
         + found.shares * found.bias_var[answers.source]
     )
     var = found.var * answers.by_item(found.precisions * doubts) + readings.free * level_var
-    distances = np.abs(found.residuals) / np.sqrt(variances)[answers.source]
     sd, bias_sd, spread = (unit * np.sqrt(each) for each in (var, found.bias_var + level_var, variances))
-    wildest = int(distances.argmax()), float(distances.max())
-    return Measurement(readings.base + unit * found.value, sd, unit * found.bias, bias_sd, spread, converged, wildest)
+    value, errors = readings.base + unit * found.value, unit * found.residuals
+    return Measurement(value, sd, unit * found.bias, bias_sd, spread, converged, errors)

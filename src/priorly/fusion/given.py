@@ -12,7 +12,7 @@ from priorly.beliefs.table import Table
 from priorly.errors import ImpossibleEvidence, InputError, unknown
 from priorly.frames.arrays import Floats, number, refuse_infinite
 from priorly.fusion.answers import Answers, Legend, Part
-from priorly.fusion.coding import Codes, Names
+from priorly.fusion.coding import Codes, Names, is_blank
 from priorly.summary import counted
 
 MOST_LABELS = 100_000
@@ -35,10 +35,15 @@ class Given:
 
 def pairs(mapping: Any, name: str, meaning: str) -> list[tuple[Any, Any]]:
     """The items of a dict or a pandas series, or none for None."""
-    if mapping is not None and not hasattr(mapping, "items"):
+    if mapping is None:
+        return []
+    if not hasattr(mapping, "items") or hasattr(mapping, "columns"):
         raise InputError(f"{name} must be a dict {meaning}, not a {type(mapping).__name__}")
-    found = [] if mapping is None else mapping.items()
-    return [(_plain(key), _plain(value)) for key, value in found]
+    found = [(_plain(key), _plain(value)) for key, value in mapping.items()]
+    for key, value in found:
+        if not isinstance(value, Hashable):
+            raise InputError(f"{name} must be a dict {meaning}, but it gives {key!r} a {type(value).__name__}")
+    return found
 
 
 def _plain(value: Any) -> Any:
@@ -54,9 +59,9 @@ def _by_source(mapping: Any, name: str, meaning: str, legend: Legend) -> list[tu
 
 def absent(kind: str, name: Any, names: Names) -> InputError:
     """The error for a name that the answers do not have, which may be because it is text and they are numbers."""
-    if isinstance(name, str) != isinstance(names[0], str):
-        return InputError(f"there is no {kind} {name!r}; in the answers they look like {names[0]!r}")
-    return unknown(kind, name, names.values.head(1000))
+    if isinstance(name, str) and isinstance(names[0], str):
+        return unknown(kind, name, names.values.head(1000))
+    return InputError(f"there is no {kind} {name!r}; in the answers they look like {names[0]!r}")
 
 
 def reliabilities(reliability: Any, legend: Legend) -> Floats:
@@ -74,20 +79,14 @@ def families(groups: Any, legend: Legend) -> Codes:
     family = np.arange(len(legend.sources), dtype=np.int32)
     first: dict[Any, int] = {}
     for source, name in sorted(_by_source(groups, "groups", "from sources to their families", legend)):
-        if not isinstance(name, Hashable):
-            raise InputError(f"groups must give the name of a family for {legend.sources[source]!r}, not {name!r}")
-        if not _blank(name):
+        if not is_blank(name):
             family[source] = first.setdefault(name, source)
     return family
 
 
-def _blank(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or value != value or not str(value).strip()
-
-
 def known_items(known: Any, legend: Legend) -> tuple[dict[int, Any], list[str]]:
     """The true answers by the codes of their items, and a concern if some are of items that nobody answered."""
-    listed = [pair for pair in pairs(known, "known", "from items to their true answers") if not _blank(pair[1])]
+    listed = [pair for pair in pairs(known, "known", "from items to their true answers") if not is_blank(pair[1])]
     found: dict[int, Any] = {}
     for item, truth in listed:
         if item in legend.items.codes and found.setdefault(legend.items.codes[item], truth) != truth:

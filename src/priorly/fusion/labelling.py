@@ -1,7 +1,6 @@
 """A verdict on labels by the method asked for, and the search for families that the user did not declare."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from priorly.fusion.kin import most_voices
 from priorly.fusion.verdict import FEW_SOURCES, Verdict
 from priorly.fusion.witnesses import apply_bayes, count_votes, learn_accuracies
 
-_MOST_LABELS, _MOST_CELLS = 100, 5_000_000  # the cells are those of all the sources' confusion matrices together
 _SEARCHES = 3  # a family can hide behind another
 _CLEARLY = 0.8  # one set is clearly closer than another if it differs less than this times as often
 
@@ -32,7 +30,9 @@ def label(answers: Answers, given: Given, method: str, rng: np.random.Generator)
 
 
 def _has_room_for_matrices(answers: Answers) -> bool:
-    return answers.labels <= _MOST_LABELS and answers.sources * answers.labels**2 <= _MOST_CELLS
+    """Whether all the sources' confusion matrices fit in memory, and would not take far longer than the answers do."""
+    cells = answers.sources * answers.labels**2
+    return answers.labels <= 100 and cells <= min(5_000_000, 250_000 + 20 * len(answers))
 
 
 def _judge(answers: Answers, given: Given, method: str, rng: np.random.Generator) -> Verdict:
@@ -60,17 +60,18 @@ def _finding_families(answers: Answers, given: Given, rng: np.random.Generator) 
     answers fit both stories. So the clearly closer set is taken for the family, or both where neither is.
     """
     met = meetings(answers)
-    search, unrelated = partial(_search, answers, given, rng, met), met.unrelated(given.family)
-    first, pairs = search(met.lookalikes())
-    if not first.suspects or len(met.sources) > FEW_SOURCES or not (pairs := pairs & unrelated).any():
+    first, pairs = _search(answers, given, rng, met, met.lookalikes())
+    if not first.suspects or len(met.sources) > FEW_SOURCES:
         return first
-    rivals = met.within(met.distance(pairs) / _CLEARLY) & met.unrelated(joined(given.family, first.suspects))
+    loosest = max(first.suspects, key=lambda members: met.distance(pairs & met.among(members)))
+    distance, elsewhere = met.distance(pairs & met.among(loosest)), met.unrelated(joined(given.family, [loosest]))
+    rivals = met.within(distance / _CLEARLY) & elsewhere & ~met.touching(loosest)
     if not rivals.any():
         return first
-    second, others = search(rivals)
-    if not (others := others & unrelated & ~pairs).any() or met.distance(pairs) < _CLEARLY * met.distance(others):
+    second, others = _search(answers, given, rng, met, rivals)
+    if not (others := others & elsewhere).any() or distance < _CLEARLY * met.distance(others):
         return first
-    if met.distance(others) < _CLEARLY * met.distance(pairs):
+    if met.distance(others) < _CLEARLY * distance:
         return second
     return _merged(answers, given, rng, met.linked(pairs | others, given.family))
 
@@ -80,12 +81,12 @@ def _search(
 ) -> tuple[Labelling, Pairs]:
     """Start with these pairs on trial, clear those that the rest vouch for, and go on until the families stand."""
     for search in range(_SEARCHES):
-        found = _merged(answers, given, rng, met.linked(pairs, given.family))
+        found, taken = _merged(answers, given, rng, met.linked(pairs, given.family)), pairs
         alike = met.too_alike(found.verdict, answers.labels, _has_room_for_matrices(answers))
         pairs = alike if search == 0 else pairs | alike
         if np.array_equal(joined(given.family, met.linked(pairs, given.family)), joined(given.family, found.suspects)):
-            break
-    return found, pairs
+            return found, pairs
+    return found, taken
 
 
 def _merged(answers: Answers, given: Given, rng: np.random.Generator, suspects: list[Indices]) -> Labelling:

@@ -12,6 +12,7 @@ from priorly.fusion.scoring import pooled_accuracy
 from priorly.fusion.verdict import BORROWED
 
 _EACH_LABEL = 2.0  # answers' worth of the expected that a source's use of each label starts from
+_NEVER_SURE = 0.02  # a clean record would otherwise count at every level, and make a source infallible
 
 
 def estimate(given: Given, counts: Counts) -> Model:
@@ -45,6 +46,7 @@ def _expected_confusions(said: Floats) -> Floats:
 def _accuracies(said: Floats, expected: Floats) -> Floats:
     """As (sources, true, kinds). A kind borrows from its label, and that from what is expected of the source."""
     right, met = np.einsum("sttk->stk", said), np.einsum("sltk->stk", said)
+    expected = np.clip(expected, _NEVER_SURE / (said.shape[1] - 1), 1 - _NEVER_SURE)
     by_label = ((np.einsum("stk->st", right) + BORROWED * expected) / (np.einsum("stk->st", met) + BORROWED))[..., None]
     return by_label if said.shape[3] == 1 else (right + BORROWED * by_label) / (met + BORROWED)
 

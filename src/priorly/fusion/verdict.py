@@ -43,4 +43,4 @@ class Measurement:
     bias_sd: Floats
     spread: Floats
     converged: bool
-    wildest: tuple[int, float]  # the answer that is furthest from its item's value, and by how many of its spreads
+    errors: Floats  # (answers,): each reading less its source's bias and its item's value

@@ -29,12 +29,18 @@ def panels(result: LabelConsensus | ValueConsensus) -> list[Panel]:
         Panel("The least certain items", partial(_doubted_labels, result)),
     ]
     if len(result.legend.labels) <= 1000:
-        shown.insert(1, Panel("What the busiest sources say of each true label", partial(_confusions, result), True))
+        who = "each source says" if len(result.legend.sources) <= _MOST_MATRICES else "the busiest sources say"
+        what = "each true label" if len(result.legend.labels) <= _MOST_LABELS else "the commonest true labels"
+        shown.insert(1, Panel(f"What {who} of {what}", partial(_confusions, result), tall=True))
     return shown
 
 
 def _short(name: object, most: int) -> str:
     return literal(text if len(text := str(name)) <= most else text[: most - 1] + "…")
+
+
+def _inches(ax: Axes) -> float:
+    return ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
 
 
 def _name_rows(ax: Axes, names: Names, codes: Indices) -> None:
@@ -78,7 +84,7 @@ def _confusions(result: LabelConsensus, ax: Axes) -> None:
     """A small matrix for each source, of the commonest labels if there are many."""
     sources = np.sort(np.argsort(-result.answered, kind="stable")[:_MOST_MATRICES])
     labels = np.sort(np.argsort(-result.prevalence.chances(), kind="stable")[:_MOST_LABELS])
-    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    inches = _inches(ax)
     columns, size = min(len(sources), 3 if inches > 4.5 else 2), len(labels)
     rows, step = -(-len(sources) // columns), size * np.array([1.12, 1.3])
     for place, source in enumerate(sources):
@@ -87,7 +93,7 @@ def _confusions(result: LabelConsensus, ax: Axes) -> None:
         ax.imshow(matrix, _SHADES, vmin=0, vmax=1, extent=(left, left + size, top + size, top), aspect="auto")
         ax.text(left, top - size * 0.03, _short(result.legend.sources[source], 18), fontsize=9, va="bottom")
         for (true, said), chance in np.ndenumerate(matrix if size * columns < 3.3 * inches else []):
-            colour = "white" if chance > 0.6 else READING
+            colour = "white" if chance > 0.6 else "black"
             ax.text(
                 left + said + 0.5,
                 top + true + 0.5,
@@ -121,8 +127,8 @@ def _doubted_labels(result: LabelConsensus, ax: Axes) -> None:
         for label, end in zip(likeliest, np.cumsum(chances[likeliest]), strict=True):
             chance, colour = chances[label], colours.setdefault(label, COLOURS[len(colours) % len(COLOURS)])
             ax.barh(row, chance, left=end - chance, color=colour, edgecolor="white")
-            if chance > 0.1:
-                name = _short(result.legend.labels[label], int(30 * chance))
+            if (room := int(15 * chance * _inches(ax))) >= 4:
+                name = _short(result.legend.labels[label], room)
                 ax.text(end - chance + 0.01, row, name, color="white", fontsize=8, va="center")
     _name_rows(ax, result.legend.items, items)
     ax.set(xlabel="probability", xlim=(0, 1), ylabel=literal(result.legend.items.column))
