@@ -177,7 +177,7 @@ def test_threads_and_blocks_change_nothing(monkeypatch):
 def test_memory_follows_the_answers_not_items_times_sources_or_labels(method, labels):
     rng = np.random.default_rng(0)
     said = garbled(rng, rng.integers(labels, size=(10_000, 1)), np.full(4, 0.8), labels)
-    answers = table(said, rng.integers(1000, size=said.shape))
+    answers = table(said, rng.integers(2500, size=said.shape))
     pr.fuse(answers.head(400), method=method)
     tracemalloc.start()
     pr.fuse(answers, method=method).to_frame()

@@ -1,7 +1,7 @@
 """Whether a panel of gauges falls into two sets that each agree more closely than independent errors allow.
 
-For independent gauges the variance of a difference is the sum of two variances. So between two sets it averages the mean
-of what it does within each, and any excess is an error that one of the sets shares. The readings cannot say which.
+For independent gauges the variance of a difference is the sum of two variances. So its average between two sets lies
+halfway between its averages within them. Any excess is an error that one set shares; the readings cannot say which.
 """
 
 import numpy as np

@@ -35,8 +35,8 @@ def about_overlap(answers: Answers, sources: Names, family: Codes, needed: int, 
         ]
     if answers.items >= FEWEST_MEETINGS and (np.diff(answers.said) == 0)[np.diff(answers.item) == 0].all():
         return [
-            f"Sources {_listed(np.arange(len(sources)), sources)} never differ, so they were taken to be right. If they "
-            "are copies of one source, put them in one group."
+            f"Sources {_listed(np.arange(len(sources)), sources)} never differ, so they were taken to be right. If "
+            "they are copies of one source, put them in one group."
         ]
     return []
 

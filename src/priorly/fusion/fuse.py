@@ -46,7 +46,7 @@ def fuse(
     `reliability` maps sources to their chance of telling the truth, and those left out are learned. `prior` is a table
     over every possible label. `known` maps items to their true answers, and `groups` sources to families that share
     their errors. The methods "majority" and "dawid-skene" are for comparison, and "normal" is for measured values.
-    `rng` picks the member that stands for its family while reliabilities are learned.
+    `rng` sets the order in which members stand for their family while reliabilities are learned.
 
     >>> said = {"item": [1, 1], "source": ["ann", "bob"], "answer": ["yes", "no"]}
     >>> round(fuse(said, reliability={"ann": 0.9, "bob": 0.7})[1]["yes"], 3)

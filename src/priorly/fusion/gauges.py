@@ -85,7 +85,7 @@ class _Readings:
 def measure(answers: Answers, values: Floats, known: Floats, family: Codes, rng: np.random.Generator) -> Measurement:
     """`values` has a reading for each answer, and `known` the true value of each item or NaN."""
     readings, kin = _Readings(answers, values, known, family), Kin(answers, family)
-    weights = kin.delegates(rng)
+    weights = kin.delegates(rng)[0]
     if weights.sum() <= readings.free.sum():
         raise InputError("no item has two independent readings or a known value, so nothing shows how far off one is")
     variances, freedom, bias_var, bias = np.ones(answers.sources), np.zeros(0), 1.0, np.zeros(answers.sources)

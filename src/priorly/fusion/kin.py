@@ -8,6 +8,7 @@ from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.coding import Codes, ranked, summed
 
+_MOST_TURNS = 4
 _AT_ONCE = 2048  # items; the first few nearly always settle it
 
 
@@ -55,11 +56,15 @@ class Kin:
         """A weight for each answer, under which a family counts as one source."""
         return self._weights(1 / self._size)
 
-    def delegates(self, rng: np.random.Generator) -> Floats:
-        """Weights that keep one answer, drawn at random, of each family to each item. Those are independent."""
-        sizes, kept = np.bincount(self._voice), np.zeros(len(self._voice))
-        kept[np.argsort(self._voice, kind="stable")[np.cumsum(sizes) - 1 - rng.integers(sizes)]] = 1
-        return self._weights(kept)
+    def delegates(self, rng: np.random.Generator) -> list[Floats]:
+        """Turns of weights, each of which keeps one answer of each family to each item. Those are independent."""
+        sizes, order = np.bincount(self._voice), np.argsort(self._voice, kind="stable")
+        starts, first, turns = np.cumsum(sizes) - sizes, rng.integers(sizes), []
+        for turn in range(min(sizes.max(initial=1), _MOST_TURNS)):
+            kept = np.zeros(len(order))
+            kept[order[starts + (first + turn) % sizes]] = 1
+            turns.append(self._weights(kept))
+        return turns
 
     def for_labels(self, accuracy: Floats) -> Floats:
         """What each answer is worth, by how much less its family disagrees than these accuracies imply."""

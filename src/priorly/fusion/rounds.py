@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -20,9 +20,8 @@ from priorly.kernels.votes import Votes, machine_code, tally, weigh
 _BLOCK = 1 << 15  # chances that are held at once, which stay in the processor's cache
 _NEVER = 1e-200  # stands for a likelihood of 0, so that no item is left without a possible state
 
-Guess = Callable[
-    [slice], Floats
-]  # first chances for a slice of the items, as (items, labels) or (items, labels, kinds)
+Guess = Callable[[slice], Floats]  # first chances for some items, as (items, labels) or (items, labels, kinds)
+Fill = Callable[[Votes, slice, Floats], float]  # writes some items' chances, and returns their log evidence
 
 
 @dataclass(frozen=True)
@@ -48,30 +47,32 @@ class Fitted:
 
 
 class Rounds:
-    """The answers, ready to be gone over many times."""
+    """The answers, ready to be gone over many times. Counts are averaged over the `turns` of weights."""
 
-    def __init__(self, answers: Answers, given: Given, weights: Floats) -> None:
-        self.answers, self.given, self.weights = answers, given, weights
-        self._votes = Votes(answers.starts, answers.source * answers.labels + answers.said, weights, given.known)
+    def __init__(self, answers: Answers, given: Given, turns: list[Floats]) -> None:
+        self.answers, self.given, self.weights = answers, given, turns[0]
+        columns = answers.source * answers.labels + answers.said
+        self._turns = [Votes(answers.starts, columns, weights, given.known) for weights in turns]
 
     def votes(self, items: slice) -> Floats:
         """How many gave each label to these items, as (items, labels)."""
         answers, own = self.answers, slice(*self.answers.starts[[items.start, items.stop]])
         cells = (answers.item[own] - items.start) * answers.labels + answers.said[own]
-        return summed(cells, self.weights[own], (items.stop - items.start) * answers.labels).reshape(-1, answers.labels)
+        weights = sum(turn.weights[own] for turn in self._turns) / np.float64(len(self._turns))
+        return summed(cells, weights, (items.stop - items.start) * answers.labels).reshape(-1, answers.labels)
 
     def shares(self, items: slice, lone: float = 0.0) -> Floats:
         """The vote shares, but certainty where the truth is known. A lone vote is thinned by `lone` for every label."""
         votes, known = self.votes(items), self.given.known[items]
         if lone:
-            votes[np.einsum("il->i", votes) == 1] += lone
+            votes[np.einsum("il->i", votes) < 1.5] += lone
         votes[known >= 0] = np.eye(self.answers.labels)[known[known >= 0]]
         return votes / np.einsum("il->i", votes)[:, None]
 
     def begin(self, chances: Guess, kinds: int) -> Counts:
         """The counts under a first guess."""
 
-        def fill(items: slice, block: Floats) -> float:
+        def fill(votes: Votes, items: slice, block: Floats) -> float:
             block[:, : self.answers.labels * kinds] = chances(items).reshape(len(block), -1)
             return -np.inf
 
@@ -81,22 +82,21 @@ class Rounds:
         """Alternate the two steps until a round moves the log evidence by less than `settled` for each item."""
         for _ in range(most):
             model, before = estimate(counts), counts.log_evidence
-            counts = self._count(self._weigher(model, self._votes), model.likelihoods.shape[3])
+            counts = self._count(self._weigher(model), model.likelihoods.shape[3])
             if abs(counts.log_evidence - before) < settled * self.answers.items:
                 return Fitted(model, counts, True)
         return Fitted(model, counts, False)
 
     def chances(self, model: Model, weights: Floats | None = None) -> DenseChances:
-        """The posterior over the labels, with other weights for the answers if they are given."""
-        votes = self._votes if weights is None else self._votes._replace(weights=weights)
+        """The posterior over the labels, under these weights or those of the first turn."""
+        votes = self._turns[0] if weights is None else self._turns[0]._replace(weights=weights)
         labels, kinds = model.likelihoods.shape[2:]
-        fill, matrix = self._weigher(model, votes), np.empty((self.answers.items, labels))
+        fill, matrix = self._weigher(model), np.empty((self.answers.items, labels))
         for items, block in self._blocks(0, self.answers.items, kinds):
-            fill(items, block)
+            fill(votes, items, block)
             np.einsum("ilk->il", block[:, : labels * kinds].reshape(-1, labels, kinds), out=matrix[items])
-        matrix[self.given.known >= 0] = matrix[
-            self.given.known >= 0
-        ].round()  # the kinds' sum may be off in its last digit
+        known = self.given.known >= 0
+        matrix[known] = matrix[known].round()  # a sum over the kinds may be off in its last digit
         return DenseChances(np.minimum(matrix, 1, out=matrix))
 
     def _width(self, kinds: int) -> int:
@@ -113,7 +113,16 @@ class Rounds:
         room = self._rows(min(_BLOCK // self._width(kinds), last - first), kinds)
         return [(slice(at, min(at + len(room), last)), room[: last - at]) for at in range(first, last, len(room))]
 
-    def _weigher(self, model: Model, votes: Votes) -> Callable[[slice, Floats], float]:
+    def _parts(self, kinds: int) -> list[tuple[int, int]]:
+        """Ranges of items for the threads. They depend on the data alone, so the sums are the same on any machine."""
+        answers = self.answers
+        worthwhile = min(
+            len(answers) * self._width(kinds) >> 20, len(answers) // (8 * answers.sources * answers.labels)
+        )
+        count = 2 ** int(np.log2(np.clip(worthwhile, 1, 8)))
+        return list(pairwise(sorted({answers.items * part // count for part in range(count + 1)})))
+
+    def _weigher(self, model: Model) -> Fill:
         sources, labels, _, kinds = model.likelihoods.shape
         logs, log_prior = self._rows(sources * labels, kinds), np.full(self._width(kinds), -np.inf)
         used = logs[:, : labels * kinds]
@@ -121,23 +130,20 @@ class Rounds:
         with np.errstate(divide="ignore"):
             log_prior[: labels * kinds] = np.repeat(np.log(model.prevalence / kinds), kinds)
         kernel = machine_code(weigh)
-        return lambda items, block: kernel(votes, items.start, kinds, logs, log_prior, block)
+        return lambda votes, items, block: kernel(votes, items.start, kinds, logs, log_prior, block)
 
-    def _count(self, fill: Callable[[slice, Floats], float], kinds: int) -> Counts:
+    def _count(self, fill: Fill, kinds: int) -> Counts:
         answers, labels, kernel = self.answers, self.answers.labels, machine_code(tally)
 
         def count(bounds: tuple[int, int]) -> tuple[Floats, float]:
             counts, evidence = self._rows(answers.sources * labels + 1, kinds), 0.0
-            for items, block in self._blocks(*bounds, kinds):
-                evidence += fill(items, block)
-                kernel(self._votes, items.start, block, counts)
+            for votes, (items, block) in product(self._turns, self._blocks(*bounds, kinds)):
+                evidence += fill(votes, items, block)
+                kernel(votes, items.start, block, counts)
             tasks.advance(0)
             return counts, evidence
 
-        # The shares depend on the data alone, so that the sums are the same on any number of threads.
-        worthwhile = min(len(answers) * self._width(kinds) >> 20, len(answers) // (8 * answers.sources * labels))
-        bounds = np.unique(np.linspace(0, answers.items, 1 + 2 ** int(np.log2(np.clip(worthwhile, 1, 8)))).astype(int))
-        parts, evidences = zip(*tasks.in_parallel(count, list(pairwise(bounds.tolist()))), strict=True)
-        counts = np.ascontiguousarray(reduce(operator.iadd, parts)[:, : labels * kinds])
+        parts, evidences = zip(*tasks.in_parallel(count, self._parts(kinds)), strict=True)
+        counts = reduce(operator.iadd, parts)[:, : labels * kinds] / len(self._turns)
         said, items = counts[:-1].reshape(-1, labels, labels, kinds), counts[-1].reshape(labels, kinds).sum(axis=1)
-        return Counts(said, items, sum(evidences))
+        return Counts(said, items, sum(evidences) / len(self._turns))

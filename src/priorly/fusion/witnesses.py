@@ -47,7 +47,7 @@ def learn_accuracies(answers: Answers, given: Given, rng: np.random.Generator) -
     With many labels that is far more often than by chance, since an item resembles only a few of them.
     """
     cells, kin = Cells.of(answers, given.known), Kin(answers, given.family)
-    weights, accuracy = kin.delegates(rng), np.zeros(answers.sources)
+    weights, accuracy = kin.delegates(rng)[0], np.zeros(answers.sources)
     votes, answered = cells.sum(weights), answers.by_source(weights)
     chances = SparseChances.in_proportion(cells, votes, answers.labels)
     right = np.where((answers.per_item == 1)[answers.item], ASSUMED, chances.of_answers(answers))
