@@ -58,7 +58,7 @@ class Rounds:
         """How many gave each label to these items, as (items, labels)."""
         answers, own = self.answers, slice(*self.answers.starts[[items.start, items.stop]])
         cells = (answers.item[own] - items.start) * answers.labels + answers.said[own]
-        weights = sum(turn.weights[own] for turn in self._turns) / np.float64(len(self._turns))
+        weights = np.mean([turn.weights[own] for turn in self._turns], axis=0)
         return summed(cells, weights, (items.stop - items.start) * answers.labels).reshape(-1, answers.labels)
 
     def shares(self, items: slice, lone: float = 0.0) -> Floats:
