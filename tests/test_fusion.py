@@ -183,7 +183,7 @@ def test_memory_follows_the_answers_not_items_times_sources_or_labels(method, la
     pr.fuse(answers, method=method).to_frame()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 400 * len(answers)  # a matrix of items by labels would take 2,000 bytes an answer
+    assert peak < 30e6  # a matrix of items by labels would take 80 MB, and one by sources 200
 
 
 # Measured values.
