@@ -21,7 +21,7 @@ from pandas.testing import assert_frame_equal
 
 import priorly as pr
 import priorly.cluster
-from priorly.cluster import folders
+from priorly.cluster import fleets
 
 OPTIONS = {"time": "t", "measures": ["level"], "by": "probe"}
 MODEL = pr.constant_velocity(0.2, 1)
@@ -178,8 +178,21 @@ def test_a_refused_folder_leaves_nothing_behind(client, run, options, message):
     assert sorted(path.name for path in Path().iterdir()) == ["broken", "full", "in"]
 
 
+@pytest.mark.parametrize(
+    ("second", "message"), [({"probe": ["7"], "level": [1.0]}, "but text in"), ({"probe": [7]}, "no column 'level'")]
+)
+def test_files_that_differ_are_refused_by_name(client, run, second, message):
+    Path("in").mkdir()
+    pd.DataFrame({"probe": [7], "level": [1.0]}).to_parquet("in/a.parquet")
+    pd.DataFrame(second).to_parquet("in/b.parquet")
+    said = run(
+        f"filter in --measure level --by probe --output out --scheduler {client.scheduler.address}", status=2
+    ).err
+    assert message in said and "b.parquet" in said
+
+
 def test_a_scheduler_that_does_not_answer_is_reported(run, monkeypatch):
-    monkeypatch.setattr(folders, "_PATIENCE", 0.2)
+    monkeypatch.setattr(fleets, "_PATIENCE", 0.2)
     Path("in").mkdir()
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
@@ -191,7 +204,7 @@ def test_without_dask_the_message_gives_the_install_command(tmp_path):
     script = "import sys; sys.modules['dask'] = None; from priorly.cli.main import main; main()"
     options = ["filter", ".", "--measure", "y", "--by", "g", "--output", "../out", "--scheduler", "unused"]
     done = subprocess.run([sys.executable, "-c", script, *options], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 2 and "pip install 'priorly[cluster]'" in done.stderr
+    assert done.returncode == 2 and "pip install '.[cluster]'" in done.stderr
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

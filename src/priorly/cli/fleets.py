@@ -16,7 +16,8 @@ def run_on_cluster(
 ) -> Any:
     _check_folders(source, target)
     try:
-        from priorly.cluster.folders import connected, read_folder, reading, run_fleet
+        from priorly.cluster.fleets import connected, run_fleet
+        from priorly.cluster.sources import read_folder, reading
     except ModuleNotFoundError as error:
         raise InputError(str(error)) from None
     with connected(address), reading(source):

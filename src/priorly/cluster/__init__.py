@@ -3,7 +3,9 @@
 from importlib.util import find_spec
 
 if not all(map(find_spec, ("dask", "distributed", "pandas", "pyarrow"))):
-    raise ModuleNotFoundError("running on a cluster needs Dask: pip install 'priorly[cluster]'", name="dask")
+    raise ModuleNotFoundError(
+        "a cluster needs the extra priorly[cluster]; in Priorly's clone, run: pip install '.[cluster]'", name="dask"
+    )
 
 from priorly.cluster.verbs import filter, fit, smooth
 

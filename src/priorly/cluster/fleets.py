@@ -1,4 +1,4 @@
-"""`priorly filter --scheduler`: from a folder of Parquet files to another, on the workers."""
+"""`priorly filter --scheduler`: fit and filter on the workers, which write a folder of Parquet files."""
 
 import shutil
 import uuid
@@ -9,27 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import dask.dataframe as dd
 import polars as pl
-import pyarrow
 from distributed import Client, KilledWorker
 
 from priorly import tasks
 from priorly.cluster.parcels import Parcel
-from priorly.cluster.partitions import by_series, working_on
+from priorly.cluster.partitions import working_on
 from priorly.cluster.pooling import Pooled
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.model import Model
-from priorly.frames.asking import Spelling, Wanted
-from priorly.frames.grids import Grid
-from priorly.frames.reading import read_columns
-from priorly.frames.tables import match_name, plain_name
 from priorly.frames.writing import write_table
 from priorly.summary import Summarised, Summary, counted
 from priorly.workflows.recipes import Recipe, Settled
 from priorly.workflows.tracking import run_tracking
 
-_SUFFIXES = (".parquet", ".parq", ".pq", ".PARQUET")
 _PATIENCE = 10  # seconds, for the scheduler to answer and for its first worker
 
 
@@ -38,6 +31,7 @@ class Fleet(Summarised):
     """What a run over a folder came to."""
 
     settled: Settled
+    folder: Path
     parts: dict[str, dict[str, Any]]  # by each file's name, the fields of its `Tracking`
 
     def _total(self, field: str) -> Any:
@@ -67,6 +61,7 @@ class Fleet(Summarised):
         facts = [*self.settled.facts(), ("log evidence", f"{fields['log_evidence']:.2f}")]
         if fields["rejected_count"]:
             facts.append(("rejected", f"{counted(fields['rejected_count'], 'reading')} by the gate"))
+        facts.append(("written", f"{counted(len(self.parts), 'file')} in {self.folder}"))
         return Summary(title, tuple(facts), concerns=self.concerns)
 
 
@@ -91,42 +86,6 @@ def connected(address: str) -> Iterator[None]:
             ) from None
 
 
-@contextmanager
-def reading(folder: Path) -> Iterator[None]:
-    """Dask reads lazily, so a damaged file may show itself at any point of the work inside."""
-    try:
-        yield
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"cannot read {folder}: {str(error).splitlines()[-1]}") from None
-
-
-def read_folder(folder: Path, wanted: Wanted, spelling: Spelling, options: dict[str, Any]) -> list[Any]:
-    """Tables of whole series, each with the columns that were asked for, which Dask is yet to make."""
-    if not (files := sorted(filter(_is_parquet, (file.relative_to(folder) for file in folder.rglob("*"))))):
-        raise InputError(f"{folder} has no Parquet files")
-    # A folder called probe=007 gives its files a column, which must stay text.
-    keys = [(level.partition("=")[0], pyarrow.string()) for level in files[0].parent.parts if "=" in level]
-    layout = {"partitioning": {"flavor": "hive", "schema": pyarrow.schema(keys)}} if keys else {}
-    frame = dd.read_parquet(str(folder.resolve()), index=False, dataset=layout, parquet_file_extension=_SUFFIXES)
-    names = list(frame.columns)
-    kept = {match_name(name, names) for name in wanted.names}
-    kept |= {name for name in names if plain_name(name) in map(plain_name, wanted.optional)}
-    shuffled = by_series(frame[[name for name in names if name in kept]], wanted.by)
-    return [dask.delayed(_table)(part, [wanted], [spelling], options) for part in shuffled.to_delayed()]
-
-
-def _is_parquet(file: Path) -> bool:
-    return file.suffix in _SUFFIXES and not file.name.startswith((".", "_"))
-
-
-def _table(part: Any, wanted: list[Wanted], spelling: list[Spelling], options: dict[str, Any]) -> pl.DataFrame:
-    cells = pl.from_pandas(part)
-    if cells.is_empty():
-        return cells
-    with working_on(cells, options):
-        return read_columns(Grid(cells.columns, cells, pl.Series()), wanted[0], spelling[0])
-
-
 def run_fleet(tables: list[Any], recipe: Recipe, smooth: bool, options: dict[str, Any], target: Path) -> Fleet:
     """Fit what is open over all the tables, and write each one's estimates as a file of the folder `target`."""
     if recipe.make is None or recipe.free:
@@ -148,7 +107,7 @@ def run_fleet(tables: list[Any], recipe: Recipe, smooth: bool, options: dict[str
             raise InputError("the folder has no rows")
         if not all((draft / name).exists() for name, fields in zip(names, written, strict=True) if fields):
             raise InputError(f"the workers wrote to another {target} than this machine's; use a shared folder")
-    return Fleet(settled, {name: fields for name, fields in zip(names, written, strict=True) if fields})
+    return Fleet(settled, target, {name: fields for name, fields in zip(names, written, strict=True) if fields})
 
 
 def _written(table: pl.DataFrame, job: Parcel[tuple[Model, bool, dict[str, Any]]], path: Path) -> dict[str, Any]:
