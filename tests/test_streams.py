@@ -125,6 +125,11 @@ def test_a_stream_is_spelt_as_a_file_may_be(run, follow, content, options):
     assert_frame_equal(table(followed.out), table(run(f"filter stream {options} --output -").out))
 
 
+def test_the_header_is_found_under_notes_and_again_after_a_restart(follow):
+    followed = follow("site,north\nt,site,y\n0,a,1\n\ny;t;site\n2,5;1;a\n", FLEET)
+    assert (followed.out, followed.err) == (follow("t,site,y\n0,a,1\n1,a,2.5\n", FLEET).out, "")
+
+
 def test_a_bad_row_is_reported_by_its_line_and_changes_nothing(follow):
     bad = {
         b"2,a,wet": "'wet'",

@@ -35,12 +35,16 @@ def arriving_lines(descriptor: int, encoding: str | None) -> Iterator[list[str]]
 
 
 def _chunks(descriptor: int) -> Iterator[bytes]:
-    """A thread does the waiting, since not every system can wait on a pipe for a limited time."""
-    arrived: queue.Queue[bytes | OSError] = queue.Queue(maxsize=2)
+    """A thread does the waiting, since not every system can wait on a pipe for a limited time.
+
+    It reads only when asked. Awake beside the filter, it would vie for the interpreter's lock at every step.
+    """
+    arrived: queue.SimpleQueue[bytes | OSError] = queue.SimpleQueue()
+    asked = threading.Semaphore()
 
     def receive() -> None:
         try:
-            while chunk := os.read(descriptor, _CHUNK):
+            while asked.acquire() and (chunk := os.read(descriptor, _CHUNK)):
                 arrived.put(chunk)
             arrived.put(b"")
         except OSError as error:
@@ -58,3 +62,4 @@ def _chunks(descriptor: int) -> Iterator[bytes]:
         if not chunk:
             return
         yield chunk
+        asked.release()

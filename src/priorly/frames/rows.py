@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from priorly.errors import InputError
+from priorly.errors import InputError, unknown
 from priorly.frames.arriving import LONGEST_LINE
 from priorly.frames.asking import Spelling, Wanted
 from priorly.frames.cells import NUMBER_LIKE, unguarded
@@ -30,15 +30,39 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _THOUSANDS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-def header_reader(line: str, wanted: Wanted, spelling: Spelling, last_chance: bool) -> "RowReader | None":
-    """The reader of the rows under this line if it is the header, and None if it may be a title above that."""
-    splits = {mark: _split(line.removeprefix("\ufeff"), mark) for mark in SEPARATORS}
-    scores = {mark: find_header([cells], [*wanted.names, *wanted.optional])[0] for mark, cells in splits.items()}
-    separator = max(scores, key=scores.__getitem__)
-    names = header_names(splits[separator])
-    if scores[separator][0] or (last_chance and any(names)):
+def header_reader(line: str, wanted: Wanted, spelling: Spelling) -> "RowReader | None":
+    """The reader of the rows under this line, if it is a header with every column that is needed."""
+    names, separator = _best_header([line], wanted)
+    present = set(map(plain_name, names))
+    if present >= set(map(plain_name, wanted.names)) and present & set(
+        map(plain_name, [*wanted.names, *wanted.optional])
+    ):
         return RowReader(names, separator, wanted, spelling)
     return None
+
+
+def no_header(lines: list[str], wanted: Wanted) -> InputError:
+    """The error for a stream that begins with these lines, none of which is the header."""
+    if not "".join(lines).strip():
+        return InputError("the stream has no rows")
+    names = [name for name in _best_header(lines, wanted)[0] if name]
+    lacking = [name for name in (*wanted.names, *wanted.optional) if plain_name(name) not in map(plain_name, names)]
+    return unknown("column", lacking[0], names)
+
+
+def _best_header(lines: list[str], wanted: Wanted) -> tuple[list[str], str]:
+    """The names of the line that is most like the header, and their separator."""
+    splits = {mark: [_cells_if_any(line.removeprefix("\ufeff"), mark) for line in lines] for mark in SEPARATORS}
+    headers = {mark: find_header(rows, [*wanted.names, *wanted.optional]) for mark, rows in splits.items()}
+    separator = max(headers, key=headers.__getitem__)
+    return header_names(splits[separator][headers[separator][1]]), separator
+
+
+def _cells_if_any(line: str, separator: str) -> list[str]:
+    try:
+        return _split(line, separator)
+    except InputError:
+        return []
 
 
 def is_data(line: str) -> bool:
@@ -85,18 +109,12 @@ class RowReader:
         return self._names.index(self.name(name))
 
     def read(self, line: str) -> Row | None:
-        """A row's time, group and values, or None for a blank line or the header again."""
+        """A row's time, group and values. A blank line is none, unless the stream has readings only."""
         cells = _split(line, self._separator)
-        try:
-            return self._row(cells)
-        except InputError:
-            if not "".join(cells).strip():
-                return self._row([""] * len(self._names)) if self._lone else None
-            if header_names([cell.lstrip("\ufeff") for cell in cells]) == self._names:
+        if not (cells[0].strip() or "".join(cells).strip()):
+            if not self._lone:
                 return None
-            raise
-
-    def _row(self, cells: list[str]) -> Row | None:
+            cells = [""] * len(self._names)
         width = len(self._names)
         if len(cells) != width and ("".join(cells[width:]).strip() or any(self._names[len(cells) :])):
             raise InputError(f"the line has {counted(len(cells), 'cell')}, but the header has {width}")
@@ -105,8 +123,6 @@ class RowReader:
         try:
             values = [self._usual_number(cells[place]) for place in self._places]
         except ValueError:
-            if not (self._lone or "".join(cells).strip()):
-                return None
             values = [self._number(cells[place].strip(), self._names[place]) for place in self._places]
         return time, group, [*(_label(cells[place]) for place in self._labels), *values] if self._labels else values
 

@@ -1,13 +1,15 @@
 """A frame as a CSV, Parquet or xlsx file, in which text stays text."""
 
 import math
+import re
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
 from priorly.errors import InputError
-from priorly.frames.cells import guarded
+from priorly.frames.cells import guard, guarded
 from priorly.frames.saving import replacing
 
 _WORKBOOK_ROWS, _CELL_LENGTH = 1_048_575, 32_767
@@ -32,6 +34,19 @@ def write_csv(frame: pl.DataFrame, file: BinaryIO, separator: str = ",") -> None
     frame = _without_durations(frame).with_columns(*map(guarded, text))
     frame.columns = guarded(pl.Series(frame.columns)).to_list()
     frame.write_csv(file, separator=separator)
+
+
+def csv_cell(value: Any) -> str:
+    """One value as `write_csv` spells it, or nearly so, for a row that cannot wait for a frame."""
+    if isinstance(value, str):
+        if value.isalnum():
+            return value
+        return '"' + value.replace('"', '""') + '"' if re.search('[,"\r\n]', value := guard(value)) else value
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return f"{value!s:0>8}"
+    return str(value).lower() if isinstance(value, (int, float)) else csv_cell(str(value))
 
 
 def _without_durations(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """Filter a stream of CSV lines as they come, with a tracker for each group."""
 
-import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,12 +12,14 @@ from priorly.errors import InputError, PriorlyError
 from priorly.filters.model import Model
 from priorly.filters.tracker import Tracker
 from priorly.frames.asking import Spelling, Wanted
-from priorly.frames.cells import guard
 from priorly.frames.grids import HEAD_ROWS
-from priorly.frames.rows import RowReader, header_reader, is_data
+from priorly.frames.rows import RowReader, header_reader, is_data, no_header
 from priorly.frames.tables import plain_name
 from priorly.frames.times import instant, time_between
+from priorly.frames.writing import csv_cell
 from priorly.workflows.replaying import StreamState
+
+_LONGEST_TITLE = 10_000
 
 
 class Follower:
@@ -46,7 +47,7 @@ class Follower:
         self._wanted = Wanted(self._time, [*numbers, *self._inputs], labels=labels, by=self._by, optional=keywords)
         self._model, self._options, self._spelling, self._complain = model, options, spelling, complain
         self._reader: RowReader | None = None
-        self._title = ""  # the latest line that was not the header
+        self._titles: list[str] = []  # the lines above the header
         self.lines = self.taken = self.skipped = self.bad = 0
         columns = {"time": [self._time], "by": [self._by], "measure": self._measures, "input": self._inputs}
         self.state = StreamState(state, columns, self._make) if state else None
@@ -61,30 +62,30 @@ class Follower:
             return self._find_header(line)
         try:
             row = self._reader.read(line)
-            return "" if row is None else self._step(*row)
+            return "" if row is None else self._step(*row, self._reader.values)
         except PriorlyError as error:
-            self.bad += 1
-            self._complain(f"line {self.lines}: {error.cause}")
+            if again := header_reader(line, self._wanted, self._spelling):  # a logger has started afresh
+                self._reader = again
+            else:
+                self.bad += 1
+                self._complain(f"line {self.lines}: {error.cause}")
             return ""
 
     def finish(self) -> None:
         """Raise if the stream has ended without a header, or with bad rows only."""
         if self._reader is None:
-            header_reader(self._title, self._wanted, self._spelling, last_chance=True)
-            raise InputError("the stream has no rows")
+            raise no_header(self._titles, self._wanted)
         if self.bad and not (self.taken or self.skipped):
             raise InputError("no row of the stream could be used")
 
     def _find_header(self, line: str) -> str:
-        if is_data(line) or self.lines > HEAD_ROWS:
-            reader = header_reader(self._title or line, self._wanted, self._spelling, last_chance=True)
-        else:
-            reader = header_reader(line, self._wanted, self._spelling, last_chance=False)
-        if reader is None:
-            self._title = line if line.strip() else self._title
-            return ""
-        self._reader, self._keywords = reader, reader.values[len(self._measures) + len(self._inputs) :]
-        return self._start(reader)
+        if reader := header_reader(line, self._wanted, self._spelling):
+            self._reader = reader
+            return self._start(reader)
+        self._titles.append(line[:_LONGEST_TITLE])
+        if is_data(line) or self.lines >= HEAD_ROWS:
+            raise no_header(self._titles, self._wanted)
+        return ""
 
     def _start(self, reader: RowReader) -> str:
         """Check the columns as a bulk run would, and return its header."""
@@ -95,16 +96,15 @@ class Follower:
             self._make = partial(self._make, measures=names[: len(self._measures)])
         tracker = self._make()
         header = [*(reader.name(name) for name in (self._time, self._by) if name), *dict(tracker.columns())]
-        self._gated = tracker.gate is not None
-        return ",".join(map(_text_cell, [*header, *["rejected"] * self._gated])) + "\n"
+        return ",".join(map(csv_cell, header if tracker.gate is None else [*header, "rejected"])) + "\n"
 
-    def _step(self, time: Any, group: str | None, values: list[Any]) -> str:
+    def _step(self, time: Any, group: str | None, values: list[Any], names: list[str]) -> str:
         if self.state and self.state.holds(group, time, values):
             self.skipped += 1
             return ""
         tracker = self._trackers.get(group) or self._make()
         measures, inputs = len(self._measures), len(self._measures) + len(self._inputs)
-        given: dict[str, Any] = dict(zip(self._keywords, values[inputs:], strict=True)) if self._keywords else {}
+        given: dict[str, Any] = dict(zip(names[inputs:], values[inputs:], strict=True)) if len(names) > inputs else {}
         if self._inputs:
             given["inputs"] = values[measures:inputs]
         tracker.step(values[0] if measures == 1 else values[:measures], time, **given)
@@ -112,12 +112,15 @@ class Follower:
         if self.state:
             self.state.note(group, time, values)
         self.taken += 1
-        cells = [repr(value) if type(value) is float else _text_cell(str(value)) for _, value in tracker.columns()]
+        return self._line(time, group, tracker)
+
+    def _line(self, time: Any, group: str | None, tracker: Tracker) -> str:
+        cells = [repr(value) if type(value) is float else csv_cell(value) for _, value in tracker.columns()]
         if group is not None:
-            cells.insert(0, _text_cell(group))
+            cells.insert(0, csv_cell(group))
         if time is not None:
-            cells.insert(0, _time_cell(_reached(time, tracker) if tracker.max_delay else time))
-        if self._gated:
+            cells.insert(0, csv_cell(_reached(time, tracker) if tracker.max_delay else time))
+        if tracker.gate is not None:
             cells.append("true" if tracker.rejected else "false")
         return ",".join(cells) + "\n"
 
@@ -127,19 +130,3 @@ def _reached(time: Any, tracker: Tracker) -> Any:
     if tracker.time is None or not isinstance(time, (datetime, timedelta)):
         return tracker.time
     return time + timedelta(seconds=time_between(instant(time), tracker.time))
-
-
-def _time_cell(time: Any) -> str:
-    return (
-        time.isoformat()
-        if isinstance(time, datetime)
-        else f"{time!s:0>8}"
-        if isinstance(time, timedelta)
-        else repr(time)
-    )
-
-
-def _text_cell(text: str) -> str:
-    if text.isalnum():
-        return text
-    return '"' + text.replace('"', '""') + '"' if re.search('[,"\r\n]', text := guard(text)) else text
