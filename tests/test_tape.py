@@ -27,6 +27,7 @@ CASES |= {name: lambda x, name=name: getattr(np, name)(3 * x, 1 - x * x) for nam
 CASES |= {"arccosh": lambda x: np.arccosh(1 + x), "clip": lambda x: np.clip(x, 0.2, 0.7)}
 CASES |= {
     "where": lambda x: np.where((x > 0.2) & ~(x >= 0.6), np.sqrt(x - 0.2), x),
+    "interp": lambda x: np.interp(x, [0.2, 0.4, 0.7], [1, -2, 5]),
     "negative gammaln": lambda x: special.gammaln(-x),
 }
 

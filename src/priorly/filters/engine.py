@@ -56,6 +56,10 @@ class Engine(ABC):
     @abstractmethod
     def tracker(self, initial: Any, gate: float | None, measures: Any) -> "Tracker": ...
 
+    def angles(self) -> list[bool] | bool:
+        """For pictures: which states wrap at ±π."""
+        return False
+
     def linear_sensors(self) -> Floats | None:
         """For pictures: a matrix (measures, states) with what each reading sees, and NaN rows where that varies."""
         return None

@@ -77,6 +77,9 @@ class Interacting(Engine):
     def state_names(self, measures: tuple[str, ...] | None) -> tuple[str, ...]:
         return self.modes[self._namer].state_names(measures)
 
+    def angles(self) -> list[bool] | bool:
+        return bool(self.wirings) and self.wiring.state_angles
+
     def linear_sensors(self) -> Floats:
         first, *others = (np.asarray(mode.linear_sensors()) for mode in self.modes)
         return np.where(np.all([first == other for other in (first, *others)], axis=(0, 2))[:, None], first, math.nan)

@@ -33,6 +33,7 @@ class Tracker(Summarised):
         self.rows_at_time = 0
         self.rejected = False  # the gate skipped the reading that came last
         self.window: Window | None = None  # the recent calls, if it takes late readings
+        self._headed, self._header = self.measures, list[str]()  # the names in `columns`, as of these measures
         self._ahead = 0.0  # how far predictions have gone beyond that time
         self._fresh = True  # just started or just predicted, so the next step does not predict
 
@@ -190,8 +191,11 @@ class Tracker(Summarised):
 
     def columns(self) -> list[tuple[str, Any]]:
         """The present belief as the named cells of a row of `Track.columns`."""
-        rows = zip(self.names, self.mean.tolist(), self.sd.tolist(), strict=True)
-        return [cell for name, mean, sd in rows for cell in ((name, mean), (f"{name}_sd", sd))]
+        cells: list[float] = [0.0] * (2 * len(mean := self.mean))
+        cells[::2], cells[1::2] = mean.tolist(), map(math.sqrt, self.cov.diagonal().tolist())
+        if self._headed != self.measures or not self._header:
+            self._headed, self._header = self.measures, [name + end for name in self.names for end in ("", "_sd")]
+        return list(zip(self._header, cells, strict=True))
 
     def save(self, path: PathLike) -> None:
         """Write the tracker to a JSON file, whole or not at all. `model.tracker(resume=path)` carries on from it."""

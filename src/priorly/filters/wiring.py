@@ -153,5 +153,8 @@ class WiredEngine(Engine):
             tasks.advance(len(shared))
         return log.by_number(states), log.by_number(readings)
 
+    def angles(self) -> list[bool]:
+        return self.wiring.state_angles
+
     def linear_sensors(self) -> Floats:
         return np.vstack([law.observation() for law in self.wiring.laws[1:]])

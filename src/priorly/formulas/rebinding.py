@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from priorly.formulas.tape import apply, clip, has_nodes, where
+from priorly.formulas.tape import Untraceable, apply, clip, has_nodes, where
 
+MOST_KNOTS = 256
 _MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2"}
 _MATH_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 
@@ -88,6 +89,17 @@ def _math_function(name: str, *args: Any) -> Any:
     return reduce(ufunc, args) if name == "hypot" else ufunc(*args)
 
 
+def _interp(x: Any, knots: Any, levels: Any) -> Any:
+    """A short table of numbers, as a choice among its stretches."""
+    knots, levels = np.asarray(knots, float), np.asarray(levels, float)
+    if len(knots) > MOST_KNOTS or not (np.diff(knots) > 0).all():
+        raise Untraceable(f"it looks up a table that has over {MOST_KNOTS} entries or does not rise")
+    found = levels[0]
+    for knot, level, slope in zip(knots, levels, np.diff(levels) / np.diff(knots), strict=False):
+        found = apply(where, apply(np.greater_equal, x, knot), level + slope * (x - knot), found)
+    return apply(where, apply(np.greater_equal, x, knots[-1]), levels[-1], found)
+
+
 def _object_array(values: Any, dtype: Any = None) -> Any:
     return np.array(values, object)
 
@@ -97,6 +109,7 @@ _TWINS = (
     (max, lambda *args: reduce(np.maximum, args if len(args) > 1 else args[0])),
     (np.where, partial(apply, where)),
     (np.clip, clip),
+    (np.interp, _interp),
     (np.array, _object_array),
     (np.asarray, _object_array),
 )

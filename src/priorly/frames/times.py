@@ -14,6 +14,7 @@ from priorly.frames.arrays import Floats, as_numbers, number, refuse_infinite
 from priorly.frames.tables import as_polars
 
 _SECOND = np.timedelta64(1, "s")
+_EPOCHS, _MICROSECOND = (datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)), timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -110,15 +111,15 @@ Instant = float | int | Stamp
 
 def instant(value: Any) -> Instant:
     """One timestamp, in a form that subtracts without loss."""
-    if type(value) is Stamp:
+    if type(value) in (int, Stamp):
         return value
+    if isinstance(value, datetime) and value == value:
+        since = value - _EPOCHS[value.tzinfo is not None]
+        return Stamp(since // _MICROSECOND * 1000 + getattr(value, "nanosecond", 0))
     if isinstance(value, numbers.Integral) and not isinstance(value, np.timedelta64):
         return int(value)
     if isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64):
         return number(value, "time")
-    if isinstance(value, datetime) and value == value:
-        since = (value if value.tzinfo else value.replace(tzinfo=UTC)) - datetime.fromtimestamp(0, UTC)
-        return Stamp(since // timedelta(microseconds=1) * 1000 + getattr(value, "nanosecond", 0))
     stamp = read_clock([value], "time").stamps[0]
     if stamp.dtype.kind not in "mM":
         return instant(stamp)

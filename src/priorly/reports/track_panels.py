@@ -15,11 +15,13 @@ from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats
 from priorly.reports.belief_panels import add_ellipse, belief_panels
+from priorly.reports.clouds import draw_density, draw_particles
 from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, REJECTED, Panel, legend, literal
 from priorly.reports.thinning import bucket_starts, extremes, scattered, thinned_line
 from priorly.workflows.tracking import Tracking
 
 MOST_MEASURES, MOST_OTHER_STATES, ELLIPSES = 6, 4, 16
+_PLANES = ("x", "y"), ("east", "north"), ("easting", "northing"), ("px", "py"), ("pos_x", "pos_y")
 _BANDS = (COLOURS[0], FORECAST, *COLOURS[1:], "#3aa6b9", "#c2527f", "#a9afb8")
 
 
@@ -48,6 +50,11 @@ class _Stretch:
         if stamps.dtype.kind == "M":
             return dates.date2num(stamps)
         return stamps / np.timedelta64(1, "s") if stamps.dtype.kind == "m" else stamps.astype(float)
+
+    def clouds(self, weights: Floats) -> Floats | None:
+        """(rows, particles) of weights @ state, if the track has particles."""
+        clouds = self.track.estimates.rows.get("cloud")
+        return None if clouds is None else weights @ clouds[self.track.log.numbers(self.positions)]
 
     def readings(self, column: int) -> tuple[Floats, Floats]:
         """Those that were taken and those that were rejected, each with NaN in place of the others."""
@@ -105,17 +112,20 @@ def track_panels(shown: Track) -> list[Panel]:
     ]
     pair = [_state_read(row) for row in sensors]
     if len(pair) == 2 and None not in pair and pair[0] != pair[1]:
-        panels.append(Panel("Path" + of_some, partial(_draw_path, stretches, pair, names), tall=True))
+        panels.append(Panel("Path" + of_some, partial(_draw_path, stretches, pair, names, True), tall=True))
+    elif plane := next((each for each in _PLANES if set(each) <= set(track.names)), None):
+        path = partial(_draw_path, stretches, [track.names.index(name) for name in plane], list(plane), False)
+        panels.insert(0, Panel("Path" + of_some, path, tall=True))
     for i in [i for i in range(len(states)) if i not in pair][:MOST_OTHER_STATES]:
         panels.append(
             Panel(track.names[i] + of_some, partial(_draw_course, stretches, states[i], None, track.names[i]))
         )
     if track.alternatives:
         panels.insert(len(panels) * bool(len(states)), Panel("Probabilities", partial(_draw_chances, stretches)))
-    if not len(states):
-        panels += [
-            Panel(name, partial(_draw_readings, stretches, i, name)) for i, name in enumerate(names[:MOST_MEASURES])
-        ]
+    unshown = [i for i in range(len(names)) if i >= len(sensors) or np.isnan(sensors[i]).any()]
+    panels += [Panel(names[i], partial(_draw_readings, stretches, i, names[i])) for i in unshown if i < MOST_MEASURES]
+    if "effective_size" in track.estimates.rows:
+        panels.append(Panel("What the particles are worth", partial(_draw_effective_size, stretches)))
     if np.isnan(track.innovations).all():
         return panels
     title = "Innovations: if the model fits, 95% lie within the band, with no pattern"
@@ -157,7 +167,7 @@ _CROSSES: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": REJECTE
 def _draw_course(stretches: list[_Stretch], weights: Floats, column: int | None, name: str, ax: Axes) -> None:
     in_view, rejected = [], []
     for stretch in stretches:
-        times, (mean, sd) = stretch.times, stretch.estimate(weights)
+        times = stretch.times
         if column is not None and stretch.track.past is None:
             taken, skipped = stretch.readings(column)
             kept, alone = scattered(times, taken), stretches[-1].series == 0
@@ -170,22 +180,36 @@ def _draw_course(stretches: list[_Stretch], weights: Floats, column: int | None,
             )
             in_view.append(taken[kept])
             rejected.append((times[kept := scattered(times, skipped)], skipped[kept]))
-        starts, kept = bucket_starts(times), extremes(times, mean)
-        low, high = np.fmin.reduceat(mean - REACH * sd, starts), np.fmax.reduceat(mean + REACH * sd, starts)
-        style: dict[str, Any] = {
-            "linestyle": "-" if stretch.track.past is None else "--",
-            "linewidth": 1.3,
-            "color": stretch.colour,
-        }
-        ax.plot(
-            times[kept], mean[kept], label=stretch.label, marker="o" if len(times) == 1 else None, zorder=3, **style
-        )
-        ax.fill_between(times[starts], low, high, color=stretch.colour, alpha=0.22, linewidth=len(times) == 1)
-        # The first few rows can be far less sure than the rest, and should not set the scale.
-        settled = slice(min(len(starts) // 10, 5) if stretch.track.past is None else 0, None)
-        in_view += [low[settled], high[settled]]
+        in_view += _draw_estimate(ax, stretch, weights, alone=stretches[-1].series == 0)
     _draw_rejected(ax, np.concatenate(in_view), rejected)
     _label(ax, stretches[0].track, name)
+
+
+def _draw_estimate(ax: Axes, stretch: _Stretch, weights: Floats, alone: bool) -> list[Floats]:
+    """The mean, with its band or its cloud. Return the values that have to be in view."""
+    times, (mean, sd), ahead = stretch.times, stretch.estimate(weights), stretch.track.past is not None
+    if np.any(weights * stretch.track.engine.angles()):  # no line should cross the picture where an angle wraps
+        mean[1:][np.abs(np.diff(mean)) > np.pi] = np.nan
+    starts, kept, clouds = bucket_starts(times), extremes(times, mean), stretch.clouds(weights) if alone else None
+    line: dict[str, Any] = {"linestyle": "--" if ahead else "-", "marker": "o" if len(times) == 1 else None}
+    label = stretch.label if clouds is None else f"{stretch.track.kind}, mean and cloud"
+    ax.plot(times[kept], mean[kept], label=label, color=stretch.colour, linewidth=1.3, zorder=3, **line)
+    if clouds is not None:
+        return [draw_density(ax, times, clouds, stretch.colour)]
+    low, high = np.fmin.reduceat(mean - REACH * sd, starts), np.fmax.reduceat(mean + REACH * sd, starts)
+    ax.fill_between(times[starts], low, high, color=stretch.colour, alpha=0.22, linewidth=len(times) == 1)
+    # The first few rows can be far less sure than the rest, and should not set the scale.
+    settled = slice(0 if ahead else min(len(starts) // 10, 5), None)
+    return [low[settled], high[settled]]
+
+
+def _draw_effective_size(stretches: list[_Stretch], ax: Axes) -> None:
+    for stretch in (stretch for stretch in stretches if stretch.track.past is None):
+        times, sizes = stretch.times, stretch.of(stretch.track.shaped("effective_size"))
+        kept = extremes(times, sizes)
+        ax.plot(times[kept], sizes[kept], color=stretch.colour, linewidth=1)
+    ax.set(yscale="log", ylim=(0.8, None))
+    _label(ax, stretches[0].track, "effective size")
 
 
 def _draw_readings(stretches: list[_Stretch], column: int, name: str, ax: Axes) -> None:
@@ -233,12 +257,13 @@ def _draw_rejected(ax: Axes, in_view: Floats, rejected: list[tuple[Floats, Float
         ax.set_ylim(low, high)
 
 
-def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], ax: Axes) -> None:
+def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], read: bool, ax: Axes) -> None:
+    """`read` says that the two measured columns are of these two states."""
     skipped = []
     for stretch in stretches:
         times, axes = stretch.times, np.eye(len(stretch.track.names))[pair]
         across, up = (stretch.estimate(row)[0] for row in axes)
-        if stretch.track.past is None:
+        if read and stretch.track.past is None:
             (taken_x, skipped_x), (taken_y, skipped_y) = stretch.readings(0), stretch.readings(1)
             kept = np.union1d(scattered(times, taken_x), scattered(times, taken_y))
             ax.plot(taken_x[kept], taken_y[kept], color=READING, label="readings", **_dots(len(kept)))
@@ -246,8 +271,12 @@ def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], ax:
         kept = np.union1d(extremes(times, across), extremes(times, up))
         ax.plot(across[kept], up[kept], color=stretch.colour, linewidth=1.3, label=stretch.label)
         known, covs = np.flatnonzero(~np.isnan(across + up)), stretch.of(stretch.track.cov[..., np.c_[pair], pair])
+        clouds, rows = stretch.track.estimates.rows.get("cloud"), stretch.of(np.arange(len(stretch.track.log)))
         count = min(len(known), ELLIPSES if stretch.track.past is None else ELLIPSES // 4)
         for k in known[np.linspace(len(known) - 1, 0, count).astype(int)]:
+            if clouds is not None:
+                draw_particles(ax, clouds[rows[k], pair[0]], clouds[rows[k], pair[1]], stretch.colour)
+                continue
             belief: Any = gaussian(np.array([across[k], up[k]]), covs[k])
             add_ellipse(ax, belief.ellipse(), facecolor=(stretch.colour, 0.15), edgecolor=stretch.colour, linewidth=0.6)
     ax.autoscale_view()
