@@ -1,5 +1,6 @@
 """The fit of a belief or of a filter's model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,7 +23,6 @@ class LikelihoodFit(Fit):
 
     _surface: Problem
     _mixed = 64  # values of the parameters that the predictive averages over
-    _weighable = False  # whether the likelihood is cheap enough to take at many thousands of values
 
     def _named(self, entries: Floats) -> dict[str, Any]:
         return named(self._surface.parameters, entries.tolist())
@@ -49,6 +49,10 @@ class LikelihoodFit(Fit):
     def model_concerns(self) -> tuple[str, ...]:
         return self._judged[1]
 
+    def _heights(self) -> Callable[[Floats], Floats] | None:
+        """The surface at each of many thousands of rows of values, if it is cheap enough for that."""
+        return None
+
     @cached_property
     def posterior(self) -> Belief:
         from priorly.fitting.posterior import normal_posterior, profiled_posterior
@@ -58,8 +62,7 @@ class LikelihoodFit(Fit):
         long = len(problem.likelihood) > LONG and (room > 20 * self._estimate.stderr).all()
         if long or getattr(problem.likelihood, "jagged", False):
             return normal_posterior(problem, self._estimate)
-        proper = len(problem.prior.places) == len(low)
-        return profiled_posterior(problem, self._estimate, weighed=proper and self._weighable)
+        return profiled_posterior(problem, self._estimate, self._heights())
 
     @cached_property
     def predictive(self) -> Belief:

@@ -18,8 +18,11 @@ from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
 from priorly.statistics.tails import normal_size
 
 MOST_SAMPLED = 12  # parameters; the belief about more is normal
-_SCORES = np.array([0.5, 1.0, 1.5, normal_size(0.05), 2.5, 3.2, 4.0])
+_SCORES = np.array([0.5, 1.0, 1.5, normal_size(0.05), 2.5, 3.3, 4.5])
+_BOTH_WAYS, _MIDDLE = np.concatenate([-_SCORES[::-1], [0], _SCORES]), slice(3, -3)  # the latter spans 95%
 _WEIGHED = 1 << 14
+
+Heights = Callable[[Floats], Floats]
 
 
 class FitPosterior(Draws):
@@ -67,32 +70,34 @@ def student_posterior(surface: Surface, estimate: Estimate, freedom: float) -> B
     return _held(student_draws(estimate.values, estimate.cov, freedom), None, surface.labels, surface.height)
 
 
-def profiled_posterior(surface: Surface, estimate: Estimate, weighed: bool) -> Belief:
-    """Each parameter has its profile intervals, and they are correlated as the estimates are.
+def profiled_posterior(surface: Surface, estimate: Estimate, heights: Heights | None) -> Belief:
+    """Draws in which each parameter has its profile intervals, and they are correlated as the estimates are.
 
-    If the draws are `weighed` by the surface itself, they follow Bayes' rule exactly.
+    Given the surface's `heights` at many rows of values, such draws are only proposed, and then weighed by Bayes' rule.
     """
     if len(estimate.values) > MOST_SAMPLED or np.isinf(estimate.stderr).any():
         return normal_posterior(surface, estimate)
-    scores = np.concatenate([-_SCORES[::-1], [0], _SCORES])
     marks = np.array([_marks(surface, estimate, entry) for entry in range(len(estimate.values))])
-    straight = estimate.values[:, None] + estimate.stderr[:, None] * scores
-    if (np.abs(marks - straight) <= 0.02 * estimate.stderr[:, None] * np.abs(scores))[:, 3:-3].all():
+    straight = estimate.stderr[:, None] * _BOTH_WAYS
+    if (np.abs(marks - estimate.values[:, None] - straight) <= 0.02 * np.abs(straight))[:, _MIDDLE].all():
         return gaussian(estimate.values, estimate.cov, tuple(surface.labels))
-    open_ended = [label for label, row in zip(surface.labels, marks, strict=True) if np.isinf(row[3:-3]).any()]
-    concerns = [f"The data set no limit to {label} on one side, so its mean and sd say little." for label in open_ended]
-    marks = np.array([_finite(row) for row in marks])
     corr = correlations(np.nan_to_num(estimate.cov))[0]
     np.fill_diagonal(corr, 1)
+    if heights and np.isfinite(marks).all() and (np.isfinite(estimate.stderr).all() or _has_all_priors(surface)):
+        return _weighed(surface, heights, marks, square_root(corr))
     root = square_root(corr)
-    standard = _even_scores(len(root))[: _WEIGHED if weighed else POINTS]
-    joint = standard @ root
-    if weighed:  # half as wide again, and in a straight line beyond the marks, so as to cover the tails
-        joint = np.minimum(np.maximum(1.5 * joint, scores[0]), scores[-1])
-    points = np.column_stack([np.interp(column, scores, row) for column, row in zip(joint.T, marks, strict=True)])
-    weights = _weights(surface, points, standard, joint, partial(_stretches, scores, marks)) if weighed else None
-    found = _held(points, weights, surface.labels, surface.height)
-    return found.but(concerns=(*concerns, *(too_few(10 * found.effective_size) if weighed else ())))
+    points = _at_scores(np.array([*map(_finite, marks)]), _even_scores(len(root)) @ root)
+    endless = [label for label, row in zip(surface.labels, marks, strict=True) if np.isinf(row[_MIDDLE]).any()]
+    concerns = (f"The data set no limit to {label} on one side, so its mean and sd say little." for label in endless)
+    return _held(points, None, surface.labels, surface.height).but(concerns=tuple(concerns))
+
+
+def _has_all_priors(surface: Surface) -> bool:
+    return len(surface.prior.places) == len(surface.labels)
+
+
+def _at_scores(marks: Floats, scores: Floats) -> Floats:
+    return np.column_stack([np.interp(column, _BOTH_WAYS, row) for column, row in zip(scores.T, marks, strict=True)])
 
 
 def _marks(surface: Surface, estimate: Estimate, entry: int) -> list[float]:
@@ -109,19 +114,18 @@ def _finite(marks: Floats) -> Floats:
     return marks.clip(inside[0] - reach, inside[-1] + reach)
 
 
-def _stretches(scores: Floats, marks: Floats, joint: Floats) -> Floats:
-    """How much the map from scores to values stretches each draw's neighbourhood. It is 0 beyond the marks."""
-    slopes = np.pad(np.diff(marks) / np.diff(scores), [(0, 0), (1, 1)])
-    pieces = np.where(joint >= scores[-1], len(scores), np.searchsorted(scores, joint))
-    return slopes[np.arange(len(marks)), pieces].prod(axis=1)
-
-
-def _weights(
-    surface: Surface, points: Floats, standard: Floats, joint: Floats, stretches: Callable[[Floats], Floats]
-) -> Floats:
-    stretch = stretches(joint)
-    logs = np.array(
-        [surface.height(point) if own > 0 else -math.inf for point, own in zip(points, stretch, strict=True)]
-    )
-    logs += np.square(standard).sum(axis=1) / 2
-    return np.exp(logs - logs.max()) * stretch
+def _weighed(surface: Surface, heights: Heights, marks: Floats, root: Floats) -> Belief:
+    """An entry with no prior gets one that has no scale: flat, or flat in the logarithm of a positive quantity."""
+    standard = _even_scores(len(root))[:_WEIGHED]
+    scores = 1.4 * standard @ root  # wider than the target, so that no weight is large
+    inside = (np.abs(scores) < _SCORES[-1]).all(axis=1)
+    standard, scores, points = standard[inside], scores[inside], _at_scores(marks, scores[inside])
+    stretches = (np.diff(marks) / np.diff(_BOTH_WAYS))[np.arange(len(marks)), np.searchsorted(_BOTH_WAYS, scores) - 1]
+    with np.errstate(all="ignore"):
+        logs = heights(points) + np.square(standard).sum(axis=1) / 2 + np.log(stretches).sum(axis=1)
+        for entry in set(range(len(marks))) - set(surface.prior.places):
+            if surface.limits[entry] == (0, math.inf) and marks[entry, 0] > 0:
+                logs -= np.log(points[:, entry])
+    logs[~np.isfinite(logs)] = -math.inf
+    found = _held(points, np.exp(logs - logs.max()), surface.labels, surface.height)
+    return found.but(concerns=too_few(10 * found.effective_size))  # even draws are worth many random ones

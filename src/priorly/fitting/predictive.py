@@ -22,6 +22,10 @@ from priorly.statistics.covariances import square_root
 from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
 
 
+class Predictive(Posterior):
+    """The density of the next reading."""
+
+
 def mixed_over(posterior: Belief, reading_at: Callable[[Floats], Belief], count: int) -> Belief:
     """The belief about a reading, averaged over about `count` values of the parameters."""
     parts = []
@@ -57,7 +61,7 @@ def _mixed_tables(tables: Sequence[Table]) -> Table:
     for table in tables:
         for outcome, chance in zip(table, table.chances().tolist(), strict=True):
             weights[outcome] += chance
-    return Table(weights, tables[0].names)
+    return Table({outcome: weight for outcome, weight in weights.items() if weight > 1e-30}, tables[0].names)
 
 
 def _mixed_densities(parts: Sequence[Any]) -> Belief | None:
@@ -70,4 +74,4 @@ def _mixed_densities(parts: Sequence[Any]) -> Belief | None:
     landmarks = np.unique(np.median([part.at_scores(np.linspace(-6, 6, 9)) for part in parts[:16]], axis=0))
     if len(landmarks) < 5:
         return None
-    return Posterior.of(log_weight, Chart.around(low, high, landmarks), landmarks, landmarks)
+    return Predictive.of(log_weight, Chart.around(low, high, landmarks), landmarks, landmarks)

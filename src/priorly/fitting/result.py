@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from priorly.beliefs.belief import Belief
 from priorly.errors import unknown
 from priorly.fitting.estimate import Estimate, Surface
@@ -135,10 +137,10 @@ class Fit(Summarised):
             for name, value in bound[:_MOST_NAMED]
         ]
         if bound[_MOST_NAMED:]:
-            found.append(f"Also on a bound: {listed([name for name, _ in bound[_MOST_NAMED:]])}.")
+            found.append(f"Also on a bound: {_listed([name for name, _ in bound[_MOST_NAMED:]])}.")
         if loose := [name for name, _, stderr in self.entries() if stderr == math.inf]:
             found.append(
-                f"The data do not determine {listed(loose)}: other values do as well, or the likelihood rises without "
+                f"The data do not determine {_listed(loose)}: other values do as well, or the likelihood rises without "
                 f"a maximum. Set {'one of them' if loose[1:] else 'it'}, or add data that tell."
             )
         return tuple(found)
@@ -168,7 +170,25 @@ def _range(low: float, high: float) -> str:
     )
 
 
-def listed(names: list[str]) -> str:
+def judge_curvature(surface: Surface, estimate: Estimate) -> tuple[str, ...]:
+    """Two standard errors either way should cost a height of 2. On a plain or at a corner, they cost little."""
+    stderr = estimate.stderr
+    if len(stderr) > MOST_ROWS or not (np.isfinite(stderr).all() and stderr.all()):
+        return ()
+    (low, high), top, loose = np.transpose(surface.limits), surface.height(estimate.values), []
+    for label, move in zip(surface.labels, 2 * estimate.cov / stderr[:, None], strict=True):
+        ends = estimate.values - move, estimate.values + move
+        if any(((low <= end) & (end <= high)).all() and surface.height(end) > top - 0.2 for end in ends):
+            loose.append(label)
+    if not loose:
+        return ()
+    return (
+        f"The standard error of {_listed(loose)} misleads: the likelihood is far from a bell, and allows values well "
+        "beyond it. Go by the interval.",
+    )
+
+
+def _listed(names: list[str]) -> str:
     """A few names in words, and the number of the rest."""
     shown = names if len(names) <= _MOST_NAMED else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED:,} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

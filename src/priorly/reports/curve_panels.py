@@ -45,17 +45,28 @@ def _dots(count: int) -> dict[str, Any]:
     return {"marker": "o", "linestyle": "", "markersize": 4 if count < 300 else 1.5, "markeredgewidth": 0}
 
 
-def _is_logarithmic(x: Floats) -> bool:
-    """Whether most points would crowd at one end of an even axis, as the doses of a dilution series do."""
-    return bool(x.min() > 0 and x.max() > 100 * x.min() and np.median(x) < x.max() / 10)
+def _logarithmic_from(x: Floats) -> float | None:
+    """The least x above 0, if most points would crowd at one end of an even axis, as a dilution series' doses do."""
+    least = float(x[x > 0].min(initial=np.inf))
+    return least if x.min() >= 0 and x.max() > 100 * least and np.median(x) < x.max() / 10 else None
+
+
+def _set_scale(x: Floats, ax: Axes) -> None:
+    if (least := _logarithmic_from(x)) and x.min() > 0:
+        ax.set_xscale("log")
+    elif least:
+        ax.set_xscale("symlog", linthresh=least, linscale=0.5)
+        ax.set_xlim(-least / 3, 1.3 * x.max())
 
 
 def _draw_curves(fit: CurveFit, unknowns: Sequence[Unknown], ax: Axes) -> None:
-    groups, logarithmic = _groups(fit), _is_logarithmic(fit.points.x[0])
+    groups, least = _groups(fit), _logarithmic_from(fit.points.x[0])
     for label, colour, rows in groups:
         curve, points = fit.calibration(label), fit.points.at(rows)
         span = np.append(points.x[0], [each.belief.quantile(0.5) for each in unknowns if each.group in (None, label)])
-        grid = (np.geomspace if logarithmic and span.min() > 0 else np.linspace)(span.min(), span.max(), 400)
+        grid = np.linspace(span.min(), span.max(), 400)
+        if least and span.max() > least:
+            grid = np.union1d(grid, np.geomspace(max(least / 10, span.min()), span.max(), 400))
         _draw_bands(curve, grid if curve.curve.pointwise else np.sort(points.x[0]), colour, label, len(groups) == 1, ax)
         _draw_points(points.at(_thinned(points.x[0], fit.scores[rows])), READING if label is None else colour, ax)
     for each in unknowns:
@@ -69,9 +80,8 @@ def _draw_curves(fit: CurveFit, unknowns: Sequence[Unknown], ax: Axes) -> None:
             capsize=3,
             label="unknown, 95%",
         )
-    ax.set(
-        xlabel=literal(fit.source.x_name), ylabel=literal(fit.source.y_name), xscale="log" if logarithmic else "linear"
-    )
+    ax.set(xlabel=literal(fit.source.x_name), ylabel=literal(fit.source.y_name))
+    _set_scale(fit.points.x[0], ax)
     legend(ax)
 
 
@@ -108,11 +118,12 @@ def _draw_against_fitted(fit: CurveFit, ax: Axes) -> None:
 def _draw_residuals(fit: CurveFit, ax: Axes) -> None:
     single, stated = len(fit.points.x) == 1, fit.chi2 is not None
     along, unit = fit.points.x[0] if single else _fitted(fit), 1.0 if stated else fit.noise_sd
-    ax.axhspan(-1.96 * unit, 1.96 * unit, color=COLOURS[0], alpha=0.12, linewidth=0)
+    ax.axhspan(-1.96 * unit, 1.96 * unit, color=COLOURS[0], alpha=0.08, linewidth=0, label="95% of the noise")
     ax.axhline(0, color=COLOURS[0], linewidth=0.8)
     for label, colour, rows in _groups(fit):
         x, scores = along[rows], fit.scores[rows]
         shown = _thinned(x, scores)
         ax.plot(x[shown], scores[shown] * unit, color=READING if label is None else colour, **_dots(len(shown)))
     ax.set(xlabel=literal(fit.source.x_name) if single else "fitted", ylabel="residual" + " / sd" * stated)
-    ax.set_xscale("log" if single and _is_logarithmic(along) else "linear")
+    _set_scale(along, ax)
+    legend(ax)

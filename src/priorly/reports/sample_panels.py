@@ -90,7 +90,12 @@ def _draw_density(beliefs: list[Belief], seen: Observed, limits: Floats, name: s
     if len(limits := np.unique(limits)[:: len(limits) // 200 + 1]):
         ax.plot(limits, np.full(len(limits), 0.03), marker="x", color=FORECAST, label="censored", **rug)  # type: ignore[arg-type]
     top = max(top, heights.max()) if len(seen.values) else top
-    ax.set(xlabel=literal(name), ylabel="density", ylim=(0, 1.15 * top or 1))
+    ax.set(
+        xlabel=literal(name),
+        ylabel="density",
+        xlim=span + np.ptp(span) * np.array([-0.02, 0.02]),
+        ylim=(0, 1.15 * top or 1),
+    )
     legend(ax)
 
 

@@ -1,7 +1,7 @@
 """The mean and covariance of many readings, in one accurate pass."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from priorly import tasks
 
 Floats = NDArray[np.float64]
-_BLOCK, _SHARE = 1 << 16, 1 << 21  # numbers at a time in the cache, and for a thread to take
+_BLOCK = 1 << 16  # numbers at a time, which stay in the cache
+_COMPILED, _SHARE = 1 << 18, 1 << 20  # numbers that are worth the wait for Numba, and a thread
+_CHUNK, _WIDEST_COMPILED = 256, 24
 
 
 class Moments(NamedTuple):
@@ -21,37 +23,61 @@ class Moments(NamedTuple):
     cov: Any  # the mean squared deviation, or the mean outer product
 
 
-def moments(values: NDArray[Any], counts: Floats | None = None) -> Moments:
+def moments(values: Floats, counts: Floats | None = None) -> Moments:
     """The sums are taken about a point near the mean, so readings that differ only in their last digits keep those."""
     if counts is not None:
         total, first = float(counts.sum()), values[counts.argmax()]
         mean = first + counts @ (values - first) / total
         deviations = values - mean
         return Moments(total, mean, (deviations.T * counts) @ deviations / total)
-    total, some = len(values), values[:: len(values) // 1000 + 1].astype(float, copy=False)
+    total, some = len(values), values[:: len(values) // 256 + 1]
     shift = some[0] + np.add.reduce(some - some[0]) / len(some)
     if values.size <= _BLOCK:
-        deviations = values - shift
-        sums, products = np.add.reduce(deviations), deviations.T @ deviations
+        sums, products = _sums(shift, values)
     else:
-        shares = np.array_split(values, min(values.size // _SHARE + 1, total))
-        sums, products = map(sum, zip(*tasks.in_parallel(partial(_sums, shift), shares), strict=True))
+        compiled = values.size >= _COMPILED and values[0].size <= _WIDEST_COMPILED and values.flags.c_contiguous
+        shares = np.array_split(values, min(2 ** int(math.log2(values.size // _SHARE or 1)), total))
+        found = tasks.in_parallel(partial(_compiled_sums if compiled else _blocked_sums, shift), shares)
+        sums, products = map(sum, zip(*found, strict=True))
     offset = sums / total
     return Moments(total, shift + offset, products / total - np.multiply.outer(offset, offset))
 
 
 def spread_evenly(rows: int, count: int) -> NDArray[np.intp]:
     """`count` of so many rows, in order, and in step with no cycle in the data."""
-    jitter = np.arange(count) * ((math.sqrt(5) - 1) / 2)
-    return ((np.arange(count) + (jitter - np.floor(jitter))) * (rows / count)).astype(np.intp).clip(max=rows - 1)
+    return (_jittered(count) * (rows / count)).astype(np.intp)
 
 
-def _sums(shift: Any, values: NDArray[Any]) -> tuple[Any, Any]:
-    rows = max(_BLOCK // values[0].size, 256)
-    scratch, ones, sums, products = np.empty((rows, *values.shape[1:])), np.ones(rows), 0.0, 0.0
-    shifts = np.tile(shift, (rows, 1)) if values.ndim > 1 else np.broadcast_to(shift, rows)  # short rows loop slowly
+@lru_cache(maxsize=4)
+def _jittered(count: int) -> Floats:
+    return np.arange(count) + np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1
+
+
+def _sums(shift: Any, values: Floats) -> tuple[Any, Any]:
+    deviations = values - shift
+    return np.add.reduce(deviations) if values.ndim == 1 else np.ones(
+        len(values)
+    ) @ deviations, deviations.T @ deviations
+
+
+def _blocked_sums(shift: Any, values: Floats) -> Any:
+    rows, sums, products = max(_BLOCK // values[0].size, 2048), 0.0, 0.0
     for start in range(0, len(values), rows):
-        block = values[start : start + rows]
-        deviations = np.subtract(block, shifts[: len(block)], out=scratch[: len(block)])
-        sums, products = sums + ones[: len(block)] @ deviations, products + deviations.T @ deviations
+        first, second = _sums(shift, values[start : start + rows])
+        sums, products = sums + first, products + second
     return sums, products
+
+
+def _compiled_sums(shift: Any, values: Floats) -> tuple[Any, Any]:
+    from priorly.kernels.packets import PACKET
+    from priorly.kernels.products import lagged_products
+
+    width = values[0].size
+    period = math.lcm(width, PACKET)
+    chunk = 2 * period * max(_CHUNK // period, 4)
+    rows, lagged = values.size // chunk * chunk // width, np.zeros((width + 1, period))
+    lagged_products()(values[:rows].ravel(), np.tile(shift, chunk // width), np.zeros(chunk + period), lagged)
+    lagged, (first, second) = lagged.reshape(width + 1, -1, width).sum(axis=1), np.indices((width, width))
+    sums, products = _sums(shift, values[rows:])
+    by_pair = lagged[np.abs(first - second), np.minimum(first, second)]
+    return sums + lagged[-1].reshape(np.shape(sums)), products + by_pair.reshape(np.shape(products))

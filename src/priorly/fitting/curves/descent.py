@@ -42,6 +42,7 @@ class Style(NamedTuple):
 
     boldness: float = 1.0  # how far the first step may go, as a share of the start
     linear: Any = None  # the entries to solve for exactly after each step (variable projection)
+    rough: bool = False  # a start for another search need only come within a standard error
 
 
 PLAIN = Style()
@@ -67,12 +68,17 @@ def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, 
         error = _ROUNDING * _length(here.norms * values)  # in the residuals
         noise = error * (error + math.sqrt(abs(here.cost))) + _ROUNDING * abs(here.cost)  # in the cost
         close = left <= _CLOSE * here.unit and left * left <= _NEGLIGIBLE * here.unit * before < math.inf
-        if close or left <= error * error or before <= left <= noise:
+        if (
+            close
+            or (style.rough and left <= here.unit and size <= region.radius)
+            or left <= error * error
+            or before <= left <= noise
+        ):
             last = values + step if size <= region.radius else values
             return Bottom(last.clip(*box) if box else last, here, held, True, steps)
         promised = left
         if not size <= region.radius:
-            step, size = region.step(system)
+            step, size = region.step(system, size)
             promised = system.gain(step)
         trial = values + step
         if box and not ((trial >= box[0]) & (trial <= box[1])).all():
@@ -99,7 +105,7 @@ def _held(system: System, values: Floats, low: Floats, high: Floats) -> Any:
 
 
 def _singular(system: System, norms: Floats, grain: float) -> bool:
-    return not (system.pivots() > 100 * grain * norms).all()
+    return not all((system.pivots() > 100 * grain * norms).tolist())
 
 
 def _ridged(system: System, norms: Floats, grain: float) -> Floats:
@@ -136,16 +142,19 @@ class _Region:
         elif share > 0.75:
             self.radius = max(self.radius, 2 * size)
 
-    def step(self, system: System) -> tuple[Floats, float]:
-        """A damped step that reaches about to the edge, and its size."""
-        weak, strong = 0.0, math.sqrt(_length(system.downhill() / self._scale) / self.radius)
-        damping = min(self._damping, strong) or 1.0
-        for _ in range(40):
-            step = system.with_diagonal(damping * self._scale).solved()[0]
+    def step(self, system: System, undamped: float) -> tuple[Floats, float]:
+        """A damped step that reaches about to the edge, and its size, whose inverse is nearly linear in the damping."""
+        damping, radius, weak, strong = self._damping, self.radius, 0.0, math.inf
+        last = 0.0, 1 / undamped if undamped < math.inf else 0.0
+        for _ in range(60):
+            step = system.with_diagonal(math.sqrt(damping) * self._scale).solved()[0]
             size = self.size(step)
-            if 0.75 * self.radius <= size <= 1.1 * self.radius or (size < self.radius and damping < 1e-30):
+            if 0.6 * radius <= size <= 1.2 * radius or not size or (size < radius and damping < 1e-60):
                 break
-            weak, strong = (weak, damping) if size < self.radius else (damping, strong)
-            damping = math.sqrt(weak * strong) if weak else damping * min(max(size / self.radius, 1e-3), 0.5)
-        self._damping = damping
+            weak, strong = (weak, damping) if size < radius else (damping, strong)
+            rise, run, last = 1 / size - last[1], damping - last[0], (damping, 1 / size)
+            damping += (1.1 / radius - 1 / size) * run / rise if rise else math.nan
+            if not weak < damping < strong:
+                damping = math.sqrt(weak * strong) if weak and strong < math.inf else 1e3 * weak or strong / 1e3
+        self._damping = min(damping, 1e100)
         return step, size

@@ -10,45 +10,25 @@ from priorly.checks.order import judge_order
 from priorly.fitting.curves.points import Source
 from priorly.fitting.curves.problem import CurveProblem
 from priorly.fitting.estimate import Estimate
-from priorly.fitting.result import listed
+from priorly.fitting.result import judge_curvature
 from priorly.frames.arrays import Floats
 from priorly.statistics.moments import spread_evenly
 
 FALSE_ALARMS = 1e-3
 SPREAD_FACTOR = 1.15  # a smaller misstatement of the noise matters little, however sure it is
-_MOST_PROBED, _MOST_SORTED = 12, 1 << 17
+_MOST_SORTED = 1 << 17
 
 
 def judge(problem: CurveProblem, estimate: Estimate, scores: Floats, source: Source) -> Iterator[str]:
     points = problem.residuals.points
-    if not problem.stated and problem.squares(estimate.values) <= 1e-30 * (points.y @ points.y):
+    if not problem.stated and problem.squares(estimate.values) <= 1e-29 * (points.y @ points.y):
         yield "The curve passes through every point, so the data tell nothing of the noise or the errors. State the sd."
         return
-    yield from _one_sided(problem, estimate)
+    yield from judge_curvature(problem, estimate)
     if problem.stated and problem.freedom > 0:
         yield from _scatter(float(scores @ scores), problem.freedom)
     yield from _wild(scores, problem, source)
     yield from _patterned(scores, problem, source)
-
-
-def _one_sided(problem: CurveProblem, estimate: Estimate) -> Iterator[str]:
-    """Two standard errors either way should cost a height of 2. On a plain, they cost next to nothing."""
-    if len(estimate.values) > _MOST_PROBED or not np.isfinite(estimate.stderr).all() or not estimate.stderr.all():
-        return
-    (low, high), top, loose = np.transpose(problem.limits), problem.height(estimate.values), []
-    for label, row, stderr in zip(problem.labels, estimate.cov, estimate.stderr, strict=True):
-        ends = (
-            [estimate.values + side * row / stderr for side in (-2, 2)]
-            if stderr > 0.1 * abs(estimate.values[problem.labels.index(label)])
-            else []
-        )
-        if any(((low <= end) & (end <= high)).all() and problem.height(end) > top - 0.1 for end in ends):
-            loose.append(label)
-    if loose:
-        yield (
-            f"The data hardly limit {listed(loose)} on one side, so a standard error misleads, and there may be no "
-            "best value. Go by the interval, or add points where the curve depends on it."
-        )
 
 
 def _scatter(chi2: float, freedom: int) -> Iterator[str]:
@@ -86,4 +66,6 @@ def _patterned(scores: Floats, problem: CurveProblem, source: Source) -> tuple[s
     some = spread_evenly(len(scores), min(len(scores), _MOST_SORTED))
     groups = np.zeros(len(some)) if points.sizes is None else np.searchsorted(points.sizes.cumsum(), some, "right")
     along = scores[some[np.lexsort([points.x[0][some], groups])]]
+    if len(problem.labels) > len(scores) / 20 and along[1:] @ along[:-1] < 0:
+        return ()  # fitting many parameters to few points makes neighbouring residuals oppose each other
     return judge_order(along, "the residuals") or judge_order(source.by_row(scores), "the residuals")

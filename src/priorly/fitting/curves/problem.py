@@ -169,7 +169,9 @@ class CurveProblem:
         curve, points, layout = self.residuals.curve, self.residuals.points, self.residuals.layout
         if points.x_sd is None:
             return None
-        return replace(self, residuals=Residuals(curve, points._replace(x_sd=None), layout))._solution(start, PLAIN)
+        return replace(self, residuals=Residuals(curve, points._replace(x_sd=None), layout))._solution(
+            start, Style(rough=True)
+        )
 
     def _styles(self, start: Floats) -> Iterator[Style]:
         yield PLAIN

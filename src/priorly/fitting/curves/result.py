@@ -11,7 +11,9 @@ import numpy as np
 from priorly.beliefs.belief import Belief
 from priorly.errors import InputError, unknown
 from priorly.fitting.curves.calibration import Calibration
+from priorly.fitting.curves.inversion import Inversion
 from priorly.fitting.curves.judging import judge
+from priorly.fitting.curves.linking import MOST_LINKED, linked
 from priorly.fitting.curves.points import Points, Source
 from priorly.fitting.curves.problem import CurveProblem, Solution
 from priorly.fitting.curves.triangles import Arrow
@@ -106,29 +108,32 @@ class CurveFit(Fit):
         with np.errstate(all="ignore"):
             return tuple(judge(self._surface, self._estimate, self.scores, self.source)) if self.converged else ()
 
+    @cached_property
+    def _groups(self) -> dict[str | None, tuple[int, Points]]:
+        """Each group's place and points. If there is only one, it needs no name."""
+        points, sizes = self.points, self.points.sizes
+        if sizes is None:
+            return {None: (0, points)}
+        rows = map(slice, sizes.cumsum() - sizes, sizes.cumsum())
+        found: dict[str | None, tuple[int, Points]] = dict(
+            zip(self.source.groups, enumerate(map(points.at, rows)), strict=True)
+        )
+        return found | ({None: (0, points.at(slice(None)))} if len(sizes) == 1 else {})
+
     def calibration(self, group: Any = None) -> Calibration:
         """One group's curve with its uncertainty. Without `by` there is just one."""
-        problem, groups, system = self._surface, self.source.groups, self._solution.system
-        if (group is None and len(groups) > 1) or (group is not None and str(group) not in groups):
-            raise (
-                InputError(f"name one of the groups, as in group={groups[0]!r}")
-                if group is None
-                else unknown("group", group, groups)
-            )
-        index, layout, points = 0 if group is None else groups.index(str(group)), problem.residuals.layout, self.points
-        if points.sizes is not None:
-            points = points.at(slice(points.sizes[:index].sum(), points.sizes[: index + 1].sum()))
+        problem, (_, system, noise, *_), groups = self._surface, self._solution, self.source.groups
+        if (name := None if group is None else str(group)) not in self._groups:
+            raise unknown("group", group, groups) if name else InputError(f"name a group, as in group={groups[0]!r}")
+        (index, points), layout = self._groups[name], problem.residuals.layout
         places = layout.places(index)
-        root = (
-            system.group_root(index)[np.argsort(layout.own_first)]
-            if isinstance(system, Arrow)
-            else system.root()[places]
-        )
-        root = root * self._solution.noise * ~np.isnan(self._estimate.stderr[places, None])
-        freedom = math.inf if problem.stated else self.dof
-        return Calibration(
-            problem.residuals.curve, self._estimate.values[places], root, freedom, points, self._solution.noise
-        )
+        if isinstance(system, Arrow):
+            root = system.group_root(index)[np.argsort(layout.own_first)]
+        else:
+            root = system.root()[places]
+        root = root * noise * ~np.isnan(self._estimate.stderr[places, None])
+        labels, freedom = [problem.labels[place] for place in places], math.inf if problem.stated else self.dof
+        return Calibration(problem.residuals.curve, labels, self._estimate.values[places], root, freedom, points, noise)
 
     @property
     def model(self) -> Callable[..., Any]:
@@ -137,23 +142,34 @@ class CurveFit(Fit):
 
     def at(self, x: Any, group: Any = None) -> Belief:
         """The belief about the curve at x. For several values of x it is joint."""
-        return self.calibration(group).at(self.source.form.variables(x)).but(concerns=self._inherited(x, group))
+        return self._read_off(self.calibration(group), x, 0.0)
 
     def predictive(self, x: Any, group: Any = None, sd: float | None = None) -> Belief:
         """The belief about a new reading at x, whose noise is that of the points near it unless `sd` says otherwise."""
-        return (
-            self.calibration(group)
-            .at(self.source.form.variables(x), noisy=True, sd=sd)
-            .but(concerns=self._inherited(x, group))
-        )
+        return self._read_off(self.calibration(group), x, sd)
 
-    def _inherited(self, x: Any, group: Any) -> tuple[str, ...]:
-        return self.concerns + self.calibration(group).extrapolation(self.source.form.variables(x))
+    def _read_off(self, curve: Calibration, x: Any, sd: float | None) -> Belief:
+        variables = self.source.form.variables(x)
+        found = curve.at(variables, sd)
+        if not found.dims:
+            found = self._linked(
+                found, curve, [each.ravel() for each in variables], float(curve.noise_at(variables[0].ravel(), sd)[0])
+            )
+        return found.but(concerns=self.concerns + curve.extrapolation(variables))
 
     def invert(self, readings: Any, group: Any = None, sd: float | None = None) -> Belief:
         """The belief about the one x behind these new readings, with their noise and the curve's own uncertainty."""
-        found = self.calibration(group).invert(readings, sd)
+        inversion = Inversion(curve := self.calibration(group), readings, sd)
+        found = inversion.belief()
+        if tangent := inversion.tangent(found):
+            found = self._linked(found, curve, [inversion.answers], *tangent)
         return found.but(concerns=self.concerns + found.concerns)
+
+    def _linked(self, belief: Belief, curve: Calibration, x: list[Floats], noise: float, sign: float = 1) -> Belief:
+        """A belief that brings the parameters along into `propagate`, so that what two of them share can cancel."""
+        if len(self._estimate.values) > MOST_LINKED or np.isinf(self._estimate.stderr).any():
+            return belief
+        return linked(belief, curve, sign * curve.slopes(x)[1][0], noise, partial(getattr, self, "posterior"))
 
     def to_frame(self) -> Any:
         """A Polars frame of the data's rows: x, y, the `fitted` curve, its `fitted_sd`, the `residual`."""

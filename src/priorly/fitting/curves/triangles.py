@@ -1,7 +1,7 @@
 """Linear least-squares problems, each reduced to a triangle by orthogonal steps, so that nothing is squared."""
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ class Triangle:
         size, points = columns.shape
         if points < size:
             columns = np.pad(columns, [(0, 0), (0, size - points)])
-        return cls(lapack.dgeqrf(columns.T, overwrite_a=True)[0][:size] * _upper(size))
+        return cls(lapack.dgeqrf(columns.T, 32 * size, True)[0][:size] * _upper(size))
 
     @classmethod
     def of_products(cls, products: Floats) -> Self | None:
@@ -57,17 +57,19 @@ class Triangle:
 
     def gain(self, step: Floats) -> float:
         """How much any step takes off the sum of squares."""
-        change = self.factor[:, :-1] @ step
-        return float(change @ (2 * self.factor[:, -1] - change))
+        change = self.factor[:, :-1].dot(step)
+        return float(2 * change.dot(self.factor[:, -1]) - change.dot(change))
 
     def with_rows(self, rows: Floats) -> Self:
         return self.of(np.concatenate([self.factor.T, rows.T], axis=1))
 
     def with_diagonal(self, weights: Floats, targets: Any = 0.0) -> Self:
         """With the further equations weights * step = targets."""
-        rows = np.zeros((len(weights), len(weights) + 1))
-        rows.flat[:: len(weights) + 2], rows[:, -1] = weights, targets
-        return self.with_rows(rows)
+        size = len(self.factor)
+        columns = np.zeros((size, 2 * size))
+        columns[:, :size], columns[-1, size:-1] = self.factor.T, targets
+        columns.ravel()[size : -1 : 2 * size + 1] = weights
+        return self.of(columns)
 
     def without(self, held: Any) -> Self:
         """The problem in which these entries of the step stay 0."""
@@ -173,6 +175,7 @@ class Arrow:
         rows[rest[:, None], rest] = self.common.factor
         return Triangle.of(np.ascontiguousarray(rows.T))
 
+    @cached_property
     def _roots(self) -> tuple[Floats, Floats]:
         """How each group's entries move with independent errors of its own, and with those of the shared entries."""
         alone = self._substituted(np.broadcast_to(np.eye(self._width), (len(self.own), self._width, self._width)))
@@ -180,11 +183,11 @@ class Arrow:
 
     def stderr(self) -> Floats:
         return self._placed(
-            np.hypot.reduce(np.concatenate(self._roots(), axis=2), axis=2, initial=0), self.common.stderr()
+            np.hypot.reduce(np.concatenate(self._roots, axis=2), axis=2, initial=0), self.common.stderr()
         )
 
     def cov(self) -> Floats:
-        (alone, through), places = self._roots(), self.own_places
+        (alone, through), places = self._roots, self.own_places
         root = np.empty((places.size + len(self.shared_places), len(self.shared_places)))
         root[places], root[self.shared_places] = through, self.common.root()
         cov = root @ root.T
@@ -193,7 +196,7 @@ class Arrow:
 
     def group_root(self, group: int) -> Floats:
         """The root of the covariance of one group's own entries and then the shared ones."""
-        alone, through = (part[group] for part in self._roots())
+        alone, through = (part[group] for part in self._roots)
         return np.block([[alone, through], [np.zeros((len(self.shared_places), self._width)), self.common.root()]])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from priorly.beliefs.counts import Binomial, Count
-from priorly.beliefs.families import Beta, Uniform
+from priorly.beliefs.families import Beta, Gamma, Uniform
 from priorly.beliefs.family import CHANCE, REAL, Family
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
@@ -31,6 +31,8 @@ from priorly.frames.arrays import number
 from priorly.statistics.moments import moments
 from priorly.statistics.parameters import Parameter
 
+_NARROWEST = 1e8  # beyond this shape, the terms of a log density cancel to a few digits
+
 
 def fit_family(family: Any, data: Any, asked: Asked, **options: Any) -> SampleFit:
     """A named family needs no start."""
@@ -49,6 +51,10 @@ def fit_readings(family: Any, readings: Readings, asked: Asked) -> SampleFit:
     check_support(family, support, readings)
     free = [name for name in family.rules if name not in fixed]
     guess = _guess(family, readings, fixed, asked.priors, len(free)) if free else Guess([0.0] * len(fixed))
+    if family in (Gamma, Beta) and len(free) > 1 and min(guess.values[: 1 + (family is Beta)]) > _NARROWEST:
+        raise InputError(
+            f"{readings.name} varies by under a part in 10,000, where a {family.__name__} is a Normal; fit that"
+        )
     values = {name: float(value) for name, value in zip(family.rules, guess.values, strict=True) if name in free}
     own = {name: _parameter(family, name, guess, readings) for name in free}
     problem = SampleProblem(partial(family, **asked.fixed), Independent(family, readings), asked.applied(own), asked)

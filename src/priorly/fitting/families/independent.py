@@ -2,7 +2,6 @@
 
 import math
 from copy import copy
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +13,11 @@ from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import Normal
 from priorly.beliefs.table import Table
-from priorly.checks.order import judge_order
+from priorly.checks.order import STRETCH, STRETCHES, judge_order
 from priorly.errors import InputError
 from priorly.fitting.families.condensing import condensed
 from priorly.fitting.families.judging import judge_shape
-from priorly.fitting.families.readings import KEPT, Readings, Rows, Tally
+from priorly.fitting.families.readings import Readings, Rows, Tally
 from priorly.frames.arrays import Floats, frozen
 from priorly.statistics.moments import spread_evenly
 
@@ -35,16 +34,22 @@ class Independent:
         self.below, self.above = (
             each.distinct() if len(each.values) else each for each in (readings.below, readings.above)
         )
-        self._rows = self.excerpt = readings.rows
+        self._rows = self.excerpt = self._runs = readings.rows
         if readings.long:
-            self.excerpt = readings.rows.at(spread_evenly(len(self), KEPT))
-            _ = self.order_concerns  # while the readings are sure to be as they were
+            self.excerpt = readings.rows.at(spread_evenly(len(self), _SAMPLE))
+            firsts = np.arange(STRETCHES) * (len(self) - STRETCH) // (STRETCHES - 1)
+            self._runs = readings.rows.at((firsts[:, None] + np.arange(STRETCH)).ravel())
 
     def _condensed(self, family: type, readings: Readings) -> Any:
         return condensed(family, readings)
 
     def __len__(self) -> int:
         return len(self._rows.values)
+
+    @property
+    def cost(self) -> int:
+        """How many terms the likelihood has."""
+        return len(self.exact[0]) + len(self.below.values) + len(self.above.values)
 
     def belief(self, model: Any) -> Belief:
         """The model as a belief about the numbers that are held."""
@@ -67,11 +72,10 @@ class Independent:
             return self(model)
 
     def sample(self) -> Self:
-        tallies: list[Tally] = [self.exact, self.below, self.above]
-        if (rows := sum(len(each.values) for each in tallies)) <= 4 * _SAMPLE:
+        if self.cost <= 4 * _SAMPLE:
             return self
         part = copy(self)
-        part.exact, part.below, part.above = (_thinned(each, _SAMPLE / rows) for each in tallies)
+        part.exact, part.below, part.above = (_thinned(each, _SAMPLE / self.cost) for each in (self.exact, self.below, self.above))
         return part
 
     def screened(self, model: Any) -> None:
@@ -83,9 +87,8 @@ class Independent:
     def explained(self, model: Any) -> Belief:
         return self.predictive(model)
 
-    @cached_property
-    def order_concerns(self) -> tuple[str, ...]:
-        values, counts, sides = self._rows
+    def _order_concerns(self) -> tuple[str, ...]:
+        values, counts, sides = self._runs
         if counts is not None or self.outcomes is not None:
             return ()
         if values.ndim == 1:
@@ -97,7 +100,7 @@ class Independent:
     def concerns(self, model: Any, flexible: bool) -> tuple[str, ...]:
         """A `flexible` model has been free to come close to the readings, so less of a gap counts against it."""
         belief = self.belief(model)
-        return self.order_concerns + (() if belief.dims else judge_shape(belief, self.excerpt, flexible))
+        return self._order_concerns() + (() if belief.dims else judge_shape(belief, self.excerpt, flexible))
 
     def residuals(self, model: Any) -> tuple[Floats, tuple[str, ...]]:
         """The standard normal scores that are as far out as the readings. A censored one has none."""
@@ -111,7 +114,7 @@ class Independent:
 
     def _unchanged_rows(self) -> Rows:
         if self._rows is not self.excerpt:
-            now = self._rows.values[spread_evenly(len(self), KEPT)]
+            now = self._rows.values[spread_evenly(len(self), _SAMPLE)]
             if not np.array_equal(now, self.excerpt.values, equal_nan=True):
                 raise InputError("the data have been changed since the fit, which was too long to keep a copy of them")
         return self._rows

@@ -12,7 +12,7 @@ from priorly.frames.arrays import LARGEST, Floats, frozen, refuse_infinite
 from priorly.frames.tables import Table, column_numbers, is_table, wrapped
 from priorly.statistics.moments import Moments, moments
 
-KEPT = 1 << 16  # rows: more are not copied, and are drawn and judged by a sample of this many
+KEPT = 1 << 16  # rows; more are not copied
 
 
 class Tally(NamedTuple):
@@ -79,7 +79,7 @@ class Rows(NamedTuple):
 
 
 class Readings:
-    """What a fit needs of the data. Long data are looked at where they lie, and only `excerpt` is a copy."""
+    """What a fit needs of the data. Long data are looked at where they lie, and not copied."""
 
     def __init__(self, rows: Rows, names: tuple[str, ...] | None, outcomes: list[Any] | None = None) -> None:
         """`names` are the columns'. Readings that are labels come as their places among the `outcomes`."""

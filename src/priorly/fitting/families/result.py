@@ -1,6 +1,7 @@
 """The fit of a belief to independent readings."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,9 +16,15 @@ from priorly.beliefs.samples import draws
 from priorly.fitting.estimate import Estimate
 from priorly.fitting.families.independent import Independent
 from priorly.fitting.likelihood_fit import LONG, LikelihoodFit
+from priorly.fitting.result import judge_curvature
 from priorly.fitting.search import Problem
+from priorly.formulas.broadcast import BLOCK
+from priorly.frames.arrays import Floats
+from priorly.statistics.parameters import named
 from priorly.statistics.tails import normal_size
 from priorly.summary import Summary, counted
+
+_CHEAP = 3000  # terms of a likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +35,18 @@ class SampleProblem(Problem):
     def family(self) -> Any:
         """What `make` is, without its fixed values."""
         return self.make.func  # type: ignore[attr-defined]
+
+    def heights(self, rows: Floats) -> Floats:
+        """At each row of values. A family takes many at once."""
+        exact, family = self.likelihood.exact, self.family
+        if not isinstance(family, type) or self.likelihood.below.size or self.likelihood.above.size or self.prior.together:
+            return np.array([*map(self.height, rows)])
+        given, example = self.asked.fixed | named(self.parameters, rows.T), self.model(self.starts)  # type: ignore[arg-type]
+        columns = np.array(np.broadcast_arrays(*(given[name] for name in example.rules)), float)
+        counts = np.ones(len(exact.values)) if exact.counts is None else exact.counts
+        blocks = np.array_split(columns, len(rows) * len(counts) // BLOCK + 1, axis=1)
+        found = np.concatenate([example.log_densities(block, exact.values) @ counts for block in blocks])
+        return found + sum(each.belief._log_density(rows[:, each.places]).sum(axis=1) for each in self.prior.separate)
 
     def drop(self, estimate: Estimate, tail: float) -> float:
         model, size = self.model(estimate.values), self.likelihood.size
@@ -55,15 +74,18 @@ class SampleFit(LikelihoodFit):
     def likelihood(self) -> Independent:
         return self._surface.likelihood
 
-    @property
-    def _weighable(self) -> bool:  # type: ignore[override]
-        return len(self.likelihood.exact[0]) <= 2000
+    def _heights(self) -> Callable[[Floats], Floats] | None:
+        cheap = self.likelihood.cost <= _CHEAP and self._surface.family is not MultivariateNormal
+        return self._surface.heights if cheap else None
 
     @cached_property
     def model_concerns(self) -> tuple[str, ...]:
         problem, entries = self._surface, len(self._estimate.values)
         flexible = entries >= len(getattr(self.model, "rules", "..")) and not problem.prior
-        return self.likelihood.concerns(self.model, flexible) if self.converged else ()
+        if not self.converged:
+            return ()
+        own = () if isinstance(problem.family, type) else judge_curvature(problem, self._estimate)
+        return own + self.likelihood.concerns(self.model, flexible)
 
     @cached_property
     def predictive(self) -> Belief:
@@ -115,5 +137,4 @@ class SampleFit(LikelihoodFit):
         facts.append(("log likelihood", f"{self.log_likelihood:.2f} (AIC {self.aic:.2f})"))
         readings = counted(round(likelihood.size + self._censored), "reading")
         title = f"Posterior mode from {readings}" if problem.prior else f"Fit to {readings}"
-        quick = len(likelihood.exact[0]) + len(likelihood.below.values) + len(likelihood.above.values) <= 5000
-        return Summary(title, tuple(facts), self._table(intervals=quick), self.concerns)
+        return Summary(title, tuple(facts), self._table(intervals=likelihood.cost <= _CHEAP), self.concerns)

@@ -1,0 +1,61 @@
+"""Ties between what is read off a curve and the curve's parameters, for `propagate` to follow.
+
+Two unknowns from one calibration share its errors, so their difference is surer than two independent ones' would be.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.families import StudentT
+from priorly.beliefs.lineage import Derivation, derivation
+from priorly.beliefs.normal import Normal
+from priorly.fitting.curves.calibration import Calibration
+from priorly.frames.arrays import Floats
+
+MOST_LINKED = 200  # parameters
+
+
+class _Linear(NamedTuple):
+    centre: float
+    terms: dict[str, tuple[float, float]]  # each input's slope, and its value at the centre
+
+    def __call__(self, /, **inputs: Any) -> Any:
+        return self.centre + sum(slope * (inputs[name] - at) for name, (slope, at) in self.terms.items())
+
+
+class _Deferred(Derivation):
+    """One that is worked out only if `propagate` asks for it, since the posterior may take draws."""
+
+    def __init__(self, work_out: Callable[[], Derivation]) -> None:
+        vars(self)["_work_out"] = work_out
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (field.name for field in fields(Derivation)):
+            raise AttributeError(name)
+        vars(self).update(vars(self._work_out()))
+        return vars(self)[name]
+
+
+def linked(belief: Belief, curve: Calibration, slopes: Floats, noise: float, posterior: Callable[[], Belief]) -> Belief:
+    """`belief` as a linear function of the parameters, with these `slopes`, and of a reading's own `noise`."""
+    spread = math.hypot(noise, *slopes @ curve.root)
+    if not (curve.freedom > 2 and 0 < spread < math.inf):
+        return belief
+    stretch = belief.sd * math.sqrt(1 - 2 / curve.freedom) / spread
+    terms = dict(zip(curve.labels, zip((stretch * slopes).tolist(), curve.params.tolist(), strict=True), strict=True))
+    inputs: dict[str, Belief] = {}
+    if noise:
+        name = "noise" + "_" * int(np.isin("noise", curve.labels))
+        inputs[name] = Normal(0, noise) if curve.freedom == math.inf else StudentT(curve.freedom, 0, noise)
+        terms[name] = stretch, 0.0
+    return belief.but(origin=_Deferred(partial(_derivation, _Linear(belief.mean, terms), posterior, inputs)))
+
+
+def _derivation(function: _Linear, posterior: Callable[[], Belief], inputs: dict[str, Belief]) -> Derivation:
+    return derivation(function, [posterior()], inputs)

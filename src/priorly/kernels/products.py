@@ -1,0 +1,47 @@
+"""The sums behind the mean and covariance of many rows, at the speed of memory.
+
+The rows are read as one long list. The product of two columns is then that of each number with the one a few places on,
+so every width of row fills the vector registers alike.
+"""
+
+from functools import cache
+from typing import Any
+
+from numba import types
+
+from priorly.kernels.compiling import compiled
+from priorly.kernels.packets import PACKET, packet
+from priorly.kernels.records import Floats
+from priorly.kernels.rows import cells, copy, zeros
+
+
+def add_lagged_products(values: Floats, shifts: Floats, scratch: Floats, sums: Floats) -> None:
+    """With d = values - shifts, add d[i] * d[i + lag] to sums[lag, i % period], and d[i] to the last row of `sums`.
+
+    `shifts` spans a chunk, which is an even number of periods, and `values` are whole chunks. `scratch` holds a chunk
+    and then a period of zeros.
+    """
+    chunk, lags, period, deviations = len(shifts), len(sums) - 1, sums.shape[1], cells(scratch, 0)
+    for start in range(0, len(values), chunk):
+        for phase in range(0, period, PACKET):
+            target = packet(cells(sums, lags * period), phase)
+            even = zeros(target)
+            for at in range(phase, chunk, period):
+                packet(deviations, at)[:] = packet(cells(values, start), at) - packet(cells(shifts, 0), at)
+                even = even + copy(packet(deviations, at))
+            target[:] = target + even
+        for lag in range(lags):
+            for phase in range(0, period, PACKET):
+                target = packet(cells(sums, lag * period), phase)
+                even = odd = zeros(target)
+                for at in range(phase, chunk, 2 * period):
+                    even = even + packet(deviations, at) * packet(deviations, at + lag)
+                    odd = odd + packet(deviations, at + period) * packet(deviations, at + period + lag)
+                target[:] = target + (even + odd)
+
+
+@cache
+def lagged_products() -> Any:
+    """`add_lagged_products` as machine code. Its arrays must be C-contiguous."""
+    real = types.float64
+    return compiled(add_lagged_products, types.Array(real, 1, "C", readonly=True), real[::1], real[::1], real[:, ::1])
