@@ -21,7 +21,7 @@ from priorly.workflows.ranking import rank_families
 YIELDS = np.array([78.2, 83.1, 80.4, 86.9, 81.7])
 TWINS = {
     pr.Normal: ((5, 2), stats.norm),
-    pr.StudentT: ((3, 5, 2), stats.t),
+    pr.StudentT: ((1.2, 5, 2), stats.t),
     pr.LogNormal: ((1, 0.4), lambda mean, sd: stats.lognorm(sd, scale=np.exp(mean))),
     pr.Gamma: ((3, 0.5), lambda shape, rate: stats.gamma(shape, scale=1 / rate)),
     pr.Weibull: ((1.7, 3), lambda shape, scale: stats.weibull_min(shape, scale=scale)),
@@ -178,7 +178,9 @@ def test_an_interval_ends_where_the_profile_has_fallen_far_enough():
 
 def test_a_posterior_gives_students_and_the_chi_squared_intervals():
     posterior = pr.fit(pr.Normal, YIELDS).posterior
-    assert posterior.marginal("mean").interval() == approx(stats.t.interval(0.95, 4, 82.06, stats.sem(YIELDS)), abs=0.03)
+    assert posterior.marginal("mean").interval() == approx(
+        stats.t.interval(0.95, 4, 82.06, stats.sem(YIELDS)), abs=0.03
+    )
     expected = np.sqrt(5 * YIELDS.var() / stats.chi2.ppf([0.975, 0.025], 4))
     assert posterior.marginal("sd").interval() == approx(expected, rel=0.01)
     fit = pr.fit(pr.Bernoulli, [1] * 8)
@@ -248,6 +250,7 @@ RNG = np.random.default_rng(0)
         ("contradict the prior", pr.Normal, YIELDS, {"fixed": {"sd": 2}, "priors": {"mean": pr.Normal(60, 1)}}),
         ("from its bound, 80", pr.Normal, YIELDS, {"priors": {"mean": pr.Uniform(70, 80)}}),
         ("do not determine df", pr.StudentT, RNG.uniform(size=50), {}),
+        ("do not determine df", pr.StudentT, np.linspace(0, 1, 50), {"right_censored": np.arange(50) > 45}),
         ("did not converge", pr.StudentT, [1, 1, 1, 1, 1, 1, 2, 5, 9], {}),
         ("did not converge", pr.Weibull, [3, 5, 9], {"right_censored": [1, 1, 0]}),
         ("error of at misleads", lambda at: stats.laplace(at, 2), YIELDS, {"start": {"at": 80}}),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import scipy
@@ -14,7 +13,7 @@ from priorly.fitting.estimate import Estimate, Surface
 from priorly.fitting.profile import Profile
 from priorly.frames.arrays import Floats
 from priorly.statistics.covariances import correlations, square_root
-from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
+from priorly.statistics.sobol import even_ranks, normal_scores
 from priorly.statistics.tails import normal_size
 
 MOST_SAMPLED = 12  # parameters; the belief about more is normal

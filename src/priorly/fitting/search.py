@@ -175,16 +175,21 @@ def climb(problem: Problem) -> Estimate:
         problem = problem.restarted(climb(replace(problem, likelihood=sample)))
     search = _Climb(problem, problem.starts, np.arange(len(problem.limits)))
     peak = search.peak()
-    values, best = search.values(peak.position), peak.height
+    values, best, curvature = search.values(peak.position), peak.height, peak.curvature.copy()
     on_bound = np.zeros(len(values), bool)
     for i, coordinate in enumerate(search.coordinates):
         bound = min(coordinate.low, coordinate.high, key=lambda bound: abs(bound - values[i]))
-        if abs(bound - values[i]) < abs(bound - coordinate.start) / 2:
-            trial = np.concatenate([values[:i], [bound], values[i + 1 :]])
-            if (reached := problem.height(trial)) >= best - GAIN:
-                values, best, on_bound[i] = trial, reached, True
-    cov = _covariance(peak.curvature, search.mapped(peak.position)[1], on_bound, 1e-11 if problem.slopes else 1e-5)
+        gap, first_gap = values[i] - bound, abs(bound - coordinate.start)
+        if abs(gap) < first_gap / 2 and (reached := problem.height(trial := _with(values, i, bound))) >= best - GAIN:
+            values, best, on_bound[i] = trial, reached, True
+        elif abs(gap) > 100 * first_gap and problem.height(_with(values, i, bound + 10 * gap)) > best - FLAT:
+            curvature[i] = curvature[:, i] = 0  # it is on its way to infinity, and what bends there is rounding
+    cov = _covariance(curvature, search.mapped(peak.position)[1], on_bound, 1e-11 if problem.slopes else 1e-5)
     return Estimate.of(values, cov, peak.converged)
+
+
+def _with(values: Floats, entry: int, value: float) -> Floats:
+    return np.where(np.arange(len(values)) == entry, value, values)
 
 
 def _covariance(curvature: Floats, slopes: Floats, on_bound: Any, grain: float) -> Floats:

@@ -75,7 +75,9 @@ class Independent:
         if self.cost <= 4 * _SAMPLE:
             return self
         part = copy(self)
-        part.exact, part.below, part.above = (_thinned(each, _SAMPLE / self.cost) for each in (self.exact, self.below, self.above))
+        part.exact, part.below, part.above = (
+            _thinned(each, _SAMPLE / self.cost) for each in (self.exact, self.below, self.above)
+        )
         return part
 
     def screened(self, model: Any) -> None:

@@ -39,7 +39,12 @@ class SampleProblem(Problem):
     def heights(self, rows: Floats) -> Floats:
         """At each row of values. A family takes many at once."""
         exact, family = self.likelihood.exact, self.family
-        if not isinstance(family, type) or self.likelihood.below.size or self.likelihood.above.size or self.prior.together:
+        if (
+            not isinstance(family, type)
+            or self.likelihood.below.size
+            or self.likelihood.above.size
+            or self.prior.together
+        ):
             return np.array([*map(self.height, rows)])
         given, example = self.asked.fixed | named(self.parameters, rows.T), self.model(self.starts)  # type: ignore[arg-type]
         columns = np.array(np.broadcast_arrays(*(given[name] for name in example.rules)), float)
