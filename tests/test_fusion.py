@@ -142,6 +142,18 @@ def test_independent_sources_raise_no_concern_however_good(method, accuracies):
     assert pr.fuse(panel(1000, accuracies, 3).answers, method=method).concerns == ()
 
 
+def test_where_two_experts_could_be_the_family_both_sets_are_named():
+    crowd = panel(1000, [0.75] * 3 + [0.95] * 2, family=[0, 1, 2], seed=1)
+    result = pr.fuse(crowd.answers)
+    assert [concern[:15] for concern in result.concerns[:2]] == ["Sources 0, 1 an", "Sources 3 and 4"]
+    assert crowd.score(result)[0] > 0.8
+
+
+def test_a_large_batch_of_near_copies_does_not_pass_for_the_truth():
+    crowd = panel(1000, [0.85, 0.85, 0.8] + [0.7] * 25, family=range(3, 28), follows=0.95)
+    assert crowd.score(pr.fuse(crowd.answers)) == approx((0.92, 0.92), abs=0.03)
+
+
 def test_sources_that_never_differ_are_a_concern():
     assert "0, 1 and 2 never differ" in pr.fuse(panel(50, [1, 1, 1]).answers).concerns[0]
 
@@ -152,6 +164,27 @@ def test_a_declared_family_counts_for_what_it_is_worth(follows):
     accuracy, claimed = crowd.score(result := pr.fuse(crowd.answers, groups=dict.fromkeys([0, 1, 2], "ours")))
     assert claimed == approx(accuracy, abs=0.03)
     assert not result.concerns
+
+
+@pytest.mark.parametrize(
+    "accuracies, family, groups",
+    [
+        ([0.99, 0.99, 0.75, 0.75, 0.75], [2, 3, 4], dict.fromkeys([2, 3, 4], "ours")),
+        ([1, 0.99, 0.7], [], {0: "a", 1: "b"}),
+    ],
+)
+def test_groups_settle_that_two_experts_are_not_copies(accuracies, family, groups):
+    crowd = panel(1000, accuracies, family=family)
+    result = pr.fuse(crowd.answers, groups=groups)
+    assert min(crowd.score(result)) > 0.98
+    assert not result.concerns
+
+
+def test_known_answers_settle_that_two_experts_are_not_copies():
+    crowd = panel(1000, [0.99, 0.99, 0.75, 0.75, 0.75], family=[2, 3, 4])
+    result = pr.fuse(crowd.answers, known=dict(enumerate(crowd.truth[:100])))
+    assert crowd.score(result)[0] > 0.98
+    assert [concern[:18] for concern in result.concerns] == ["Sources 2, 3 and 4"]
 
 
 def test_a_crowd_simulated_from_the_default_seed_is_no_special_case():

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from priorly.frames.arrays import Floats, Indices
 from priorly.fusion.answers import Answers, Part
-from priorly.fusion.coding import Codes
+from priorly.fusion.coding import Codes, Flags
 from priorly.fusion.verdict import Verdict
 
 Pairs = NDArray[np.bool_]
 
 FEWEST_MEETINGS = 20  # items that two sources must share before their agreement is judged
+SAME, NEAR = 0.01, 0.05  # how often copies differ at most, and near copies
 _WATCHED = 500  # the busiest sources, whose every pair is judged
 _MOST_PAIRS = 1e8  # of answers to one item; past this a sample of the items is enough
 _KINSHIP = 1 / 3  # the share of their expected disagreements that two sources must lack to be of one family
@@ -34,10 +35,10 @@ class Meetings:
         """How often each pair differs, or NaN if it seldom met."""
         return np.where(self.met >= FEWEST_MEETINGS, self.differed / np.maximum(self.met, 1), np.nan)
 
-    def lookalikes(self) -> Pairs:
-        """The pairs that hardly ever differ, though each often differs from some third source."""
+    def lookalikes(self, distance: float) -> Pairs:
+        """The pairs that differ less often than this, though each differs far more often from some third source."""
         widest = np.fmax.reduce(np.fmax(self._rates, self._rates.T), axis=1, initial=0)
-        return self._rarer(np.minimum.outer(widest, widest), 1 / 5) & (self._rates < 0.05)
+        return self._rarer(np.minimum.outer(widest, widest), 1 / 5) & self.within(distance)
 
     def distance(self, pairs: Pairs) -> float:
         """How often these pairs differ."""
@@ -96,7 +97,8 @@ def busiest(answers: Answers) -> Part:
     return answers.only(watched[answers.source])
 
 
-def meetings(answers: Answers) -> Meetings:
+def meetings(answers: Answers, declared: Flags) -> Meetings:
+    """How two `declared` sources are related is the user's word, so their meetings are left out."""
     part = busiest(answers)
     sample, sources = part.answers, part.sources
     if sample.items and (pairs := sample.per_item**2).sum() > _MOST_PAIRS:
@@ -107,7 +109,8 @@ def meetings(answers: Answers) -> Meetings:
         from priorly.kernels.votes import compare, machine_code
 
         machine_code(compare)(sample.starts, sample.source, sample.said, met, differed)
-    return Meetings(sources, met, differed)
+    judged = ~np.outer(declared[sources], declared[sources])
+    return Meetings(sources, met * judged, differed * judged)
 
 
 def joined(family: Codes, suspects: list[Indices]) -> Codes:

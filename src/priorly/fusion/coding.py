@@ -15,6 +15,7 @@ from priorly.frames.arrays import Floats
 from priorly.frames.tables import as_polars
 
 Codes = NDArray[np.int32]
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,8 @@ def ranked(numbers: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     if numbers.dtype.kind == "i" and len(numbers):
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < 4 * len(numbers):  # a lookup table spares the sort
-            offsets, seen = (
-                np.subtract(numbers, low, dtype=np.int64) if low else numbers,
-                np.zeros(high - low + 1, bool),
-            )
+            offsets = np.subtract(numbers, low, dtype=np.int64) if low else numbers
+            seen = np.zeros(high - low + 1, bool)
             seen[offsets] = True
             codes = offsets.astype(np.int32) if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1)[offsets]
             return (np.flatnonzero(seen) + low).astype(numbers.dtype), codes
@@ -64,14 +63,12 @@ def summed(codes: NDArray[Any], values: NDArray[Any], count: int = 0) -> Floats:
 
 def as_series(column: Any, name: Any) -> pl.Series:
     """A column of ids or labels, with null for every blank cell."""
-    if isinstance(column, nw.Series) and hasattr(getattr(column.to_native(), "array", None), "__arrow_array__"):
-        series = _from_pandas_extension(column)
-    elif isinstance(column, nw.Series) and column.dtype != nw.Object:
-        series = as_polars(column)
+    if isinstance(column, nw.Series) and _held_by_arrow(column.to_native()):
+        series = column.to_polars()
+    elif getattr(column, "dtype", object) in (object, nw.Object):
+        series = as_polars(_alike(column.to_list() if isinstance(column, nw.Series) else list(column), name))
     else:
-        series = as_polars(
-            column if getattr(column, "dtype", object) not in (object, nw.Object) else _alike(column, name)
-        )
+        series = as_polars(column)
     if series.dtype.is_nested() or series.dtype == pl.Object:
         raise InputError(f"column {name!r} must hold one piece of text or one number in each row")
     if series.dtype in (pl.Categorical, pl.Enum):
@@ -79,22 +76,14 @@ def as_series(column: Any, name: Any) -> pl.Series:
     return series.fill_nan(None) if series.dtype.is_float() else series
 
 
-def _from_pandas_extension(column: nw.Series[Any]) -> pl.Series:
-    held_by_arrow = getattr(column.to_native().dtype, "storage", None) == "pyarrow"
-    return column.to_polars() if held_by_arrow else as_polars(column)
+def _held_by_arrow(native: Any) -> bool:
+    """Whether this is a pandas column that Polars can take without making an object of each cell."""
+    return getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow"
 
 
-def _alike(column: Any, name: Any) -> list[Any]:
-    """Python objects as a list. Text among numbers is refused, since 1 and "1" would become one name."""
-    cells = (
-        column.tolist()
-        if isinstance(column, np.ndarray)
-        else column.to_list()
-        if isinstance(column, nw.Series)
-        else list(column)
-    )
-    kinds = set(map(type, cells)) - {type(None)}
-    if len(kinds) > 1:
+def _alike(cells: list[Any], name: Any) -> list[Any]:
+    """Python objects of one kind. Text among numbers is refused, since 1 and "1" would become one name."""
+    if len(set(map(type, cells)) - {type(None)}) > 1:
         cells = [None if is_blank(cell) else cell for cell in cells]
         first = next((cell for cell in cells if cell is not None), None)
         for row, cell in enumerate(cells):
@@ -106,7 +95,7 @@ def _alike(column: Any, name: Any) -> list[Any]:
 def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell.strip()
-    return cell is None or type(cell).__name__ == "NAType" or cell != cell
+    return cell is None or type(cell).__name__ in ("NAType", "MaskedConstant") or cell != cell
 
 
 def coded(series: pl.Series, name: Any, ids: bool) -> tuple[Names, Codes]:

@@ -8,7 +8,7 @@ from priorly.frames.tables import MISSING
 from priorly.fusion.agreement import FEWEST_MEETINGS
 from priorly.fusion.answers import Answers, Legend
 from priorly.fusion.cliques import closer_set
-from priorly.fusion.coding import Codes, Names
+from priorly.fusion.coding import Codes, Flags, Names
 from priorly.fusion.kin import most_voices
 from priorly.fusion.verdict import Measurement
 from priorly.summary import counted
@@ -60,9 +60,9 @@ def _listed(members: Indices, sources: Names) -> str:
     return f"{', '.join(first)} and {last}"
 
 
-def about_readings(answers: Answers, legend: Legend, found: Measurement, family: Codes) -> list[str]:
+def about_readings(answers: Answers, legend: Legend, found: Measurement, family: Codes, declared: Flags) -> list[str]:
     doubts, spreads = [], found.spread[answers.source]
-    if (closer := closer_set(answers, found.errors, family)) is not None:
+    if (closer := closer_set(answers, found.errors, family)) is not None and not declared[closer].all():
         doubts.append(
             f"Sources {_listed(closer, legend.sources)} agree too closely, for how they differ from the rest. Either "
             "they share an error or the rest do. Put those that do in one group, or the sds are too small."

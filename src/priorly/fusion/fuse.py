@@ -8,9 +8,9 @@ from priorly import tasks
 from priorly.errors import ImpossibleEvidence, InputError, unknown
 from priorly.frames.arrays import Seed, generator
 from priorly.fusion import concerns
-from priorly.fusion.agreement import joined, meetings
+from priorly.fusion.agreement import NEAR, joined, meetings
 from priorly.fusion.answers import Answers, Legend, read_answers
-from priorly.fusion.coding import Codes
+from priorly.fusion.coding import Codes, Flags
 from priorly.fusion.consensus import Consensus, LabelConsensus, ValueConsensus
 from priorly.fusion.given import (
     Given,
@@ -62,11 +62,11 @@ def fuse(
     (draws,) = generator(rng).spawn(1)
     tasks.start("Fusing")
     rows, legend = read_answers(answers, item, source, answer, measured=method == "normal")
-    family, (truths, doubts) = families(groups, legend), known_items(known, legend)
+    (family, declared), (truths, doubts) = families(groups, legend), known_items(known, legend)
     if method == "normal":
-        return _fuse_values(rows, legend, truths, family, draws, doubts)
+        return _fuse_values(rows, legend, truths, family, declared, draws, doubts)
     rows, legend = with_all_labels(rows, legend, prior := as_prior(prior), truths)
-    given = Given(reliabilities(reliability, legend), *prior_and_known(prior, truths, legend), family)
+    given = Given(reliabilities(reliability, legend), *prior_and_known(prior, truths, legend), family, declared)
     return _fuse_labels(rows, legend, given, method, draws, doubts)
 
 
@@ -97,16 +97,22 @@ def _refuse_the_impossible(answers: Answers, legend: Legend, given: Given) -> No
 
 
 def _fuse_values(
-    answers: Answers, legend: Legend, truths: dict[int, Any], family: Codes, rng: np.random.Generator, doubts: list[str]
+    answers: Answers,
+    legend: Legend,
+    truths: dict[int, Any],
+    family: Codes,
+    declared: Flags,
+    rng: np.random.Generator,
+    doubts: list[str],
 ) -> Consensus:
     from priorly.fusion.gauges import measure
 
-    met = meetings(answers)
-    family = joined(family, copies := met.linked(met.lookalikes(), family))
+    met = meetings(answers, declared)
+    family = joined(family, copies := met.linked(met.lookalikes(NEAR), family))
     values = legend.labels.values.to_numpy()[answers.said]
     found = measure(answers, values, known_values(truths, legend), family, rng)
     doubts += concerns.about_suspects(copies, legend.sources, merged=True)
     doubts += concerns.about_overlap(answers, legend.sources, family, 3, len(truths))
     doubts += [concerns.UNSETTLED] * (not found.converged)
-    doubts += concerns.about_readings(answers, legend, found, family)
+    doubts += concerns.about_readings(answers, legend, found, family, declared)
     return ValueConsensus("normal", tuple(doubts), legend, answers.per_source, found)

@@ -65,18 +65,14 @@ class _Readings:
             return pull(bias[answers.source]) + self.standing * (bias - self.level(bias)) / bias_var
 
         own_var, shape = 1 / (information + self.standing / bias_var), (answers.sources,) * 2
-        system, scaling = (
-            LinearOperator(shape, curvature, dtype=float),
-            LinearOperator(shape, own_var.__mul__, dtype=float),
-        )
+        system, scaling = (LinearOperator(shape, each, dtype=float) for each in (curvature, own_var.__mul__))
         bias, _ = cg(system, pull(self.values), guess, rtol=1e-7, maxiter=1000, M=scaling)
-        if self.free.all():  # the readings cannot see a shift of every bias, so the solver is slow to
+        if self.free.all():  # the readings cannot see a shift of every bias, so the solver settles that only roughly
             bias -= np.average(bias, weights=self.standing)
         corrected = self.values - bias[answers.source]
         value = fused(corrected)
-        return _Solution(
-            value, var, bias, own_var, information * own_var, corrected - value[answers.item], shares, precisions
-        )
+        residuals, determined = corrected - value[answers.item], information * own_var
+        return _Solution(value, var, bias, own_var, determined, residuals, shares, precisions)
 
     def level(self, bias: Floats) -> float:
         return 0.0 if self.free.all() else float(np.average(bias, weights=self.standing))
@@ -119,10 +115,8 @@ def _in_units(
     answers, unit = readings.answers, readings.unit
     anchoring = found.precisions[~readings.free[answers.item]].sum()
     level_var = 1 / anchoring if anchoring else 0.0
-    doubts = (
-        found.var[answers.item] * (freedom / (freedom - 2))[answers.source]
-        + found.shares * found.bias_var[answers.source]
-    )
+    inflation = (freedom / (freedom - 2))[answers.source]  # the variance of Student's t
+    doubts = found.var[answers.item] * inflation + found.shares * found.bias_var[answers.source]
     var = found.var * answers.by_item(found.precisions * doubts) + readings.free * level_var
     sd, bias_sd, spread = (unit * np.sqrt(each) for each in (var, found.bias_var + level_var, variances))
     value, errors = readings.base + unit * found.value, unit * found.residuals

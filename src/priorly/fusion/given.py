@@ -12,7 +12,7 @@ from priorly.beliefs.table import Table
 from priorly.errors import ImpossibleEvidence, InputError, unknown
 from priorly.frames.arrays import Floats, number, refuse_infinite
 from priorly.fusion.answers import Answers, Legend, Part
-from priorly.fusion.coding import Codes, Names, is_blank
+from priorly.fusion.coding import Codes, Flags, Names, is_blank
 from priorly.summary import counted
 
 MOST_LABELS = 100_000
@@ -26,11 +26,13 @@ class Given:
     prior: Floats | None  # (labels,)
     known: Codes  # (items,): the true label, or -1
     family: Codes  # (sources,): the code of the first source of the same family
+    declared: Flags  # (sources,): whether `groups` lists it
 
     def of(self, part: Part) -> "Given":
         """The same for some of the answers, with no reliability taken on trust."""
         _, first, place = np.unique(self.family[part.sources], return_index=True, return_inverse=True)
-        return Given(np.full(len(place), np.nan), self.prior, self.known[part.items], first[place].astype(np.int32))
+        learned, family = np.full(len(place), np.nan), first[place].astype(np.int32)
+        return Given(learned, self.prior, self.known[part.items], family, self.declared[part.sources])
 
 
 def pairs(mapping: Any, name: str, meaning: str) -> list[tuple[Any, Any]]:
@@ -74,14 +76,14 @@ def reliabilities(reliability: Any, legend: Legend) -> Floats:
     return stated
 
 
-def families(groups: Any, legend: Legend) -> Codes:
-    """For each source, the code of the first of its family. One that `groups` leaves out is a family by itself."""
-    family = np.arange(len(legend.sources), dtype=np.int32)
+def families(groups: Any, legend: Legend) -> tuple[Codes, Flags]:
+    """For each source, the code of the first of its family, and whether `groups` lists it. If not, it is alone."""
+    family, declared = np.arange(len(legend.sources), dtype=np.int32), np.zeros(len(legend.sources), bool)
     first: dict[Any, int] = {}
     for source, name in sorted(_by_source(groups, "groups", "from sources to their families", legend)):
         if not is_blank(name):
-            family[source] = first.setdefault(name, source)
-    return family
+            family[source], declared[source] = first.setdefault(name, source), True
+    return family, declared
 
 
 def known_items(known: Any, legend: Legend) -> tuple[dict[int, Any], list[str]]:

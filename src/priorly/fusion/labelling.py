@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priorly.frames.arrays import Indices
-from priorly.fusion.agreement import FEWEST_MEETINGS, Meetings, Pairs, busiest, joined, meetings
+from priorly.fusion.agreement import FEWEST_MEETINGS, NEAR, SAME, Meetings, Pairs, busiest, joined, meetings
 from priorly.fusion.answers import Answers
 from priorly.fusion.given import Given
 from priorly.fusion.kin import most_voices
 from priorly.fusion.verdict import FEW_SOURCES, Verdict
 from priorly.fusion.witnesses import apply_bayes, count_votes, learn_accuracies
 
-_SEARCHES = 3  # a family can hide behind another
+_SEARCHES = 4  # a family can hide behind another
 _CLEARLY = 0.8  # one set is clearly closer than another if it differs less than this times as often
 
 
@@ -57,10 +57,10 @@ def _finding_families(answers: Answers, given: Given, rng: np.random.Generator) 
     """Make a family of sources that agree too often, and learn again.
 
     In a small panel a family can pass for the truth, and then it is the honest sources that seem to share errors. The
-    answers fit both stories. So the clearly closer set is taken for the family, or both where neither is.
+    answers fit both stories. So a set that is clearly closer and no smaller is taken for the family, or else both are.
     """
-    met = meetings(answers)
-    first, pairs = _search(answers, given, rng, met, met.lookalikes())
+    met = meetings(answers, given.declared)
+    first, pairs = _search(answers, given, rng, met, _first_on_trial(met, given))
     if not first.suspects or len(met.sources) > FEW_SOURCES:
         return first
     loosest = max(first.suspects, key=lambda members: met.distance(pairs & met.among(members)))
@@ -71,19 +71,25 @@ def _finding_families(answers: Answers, given: Given, rng: np.random.Generator) 
     second, others = _search(answers, given, rng, met, rivals)
     if not (others := others & elsewhere).any() or distance < _CLEARLY * met.distance(others):
         return first
-    if met.distance(others) < _CLEARLY * distance:
+    if met.distance(others) < _CLEARLY * distance and (others | others.T).any(axis=0).sum() >= len(loosest):
         return second
     return _merged(answers, given, rng, met.linked(pairs | others, given.family))
+
+
+def _first_on_trial(met: Meetings, given: Given) -> Pairs:
+    """Lookalikes, unless the user has named the families and too few would be left to vouch for them."""
+    pairs = met.lookalikes(SAME if len(met.sources) <= FEW_SOURCES else NEAR)
+    left = np.unique(joined(given.family, met.linked(pairs, given.family)))
+    return pairs & (len(left) >= 3 or not given.declared.any())
 
 
 def _search(
     answers: Answers, given: Given, rng: np.random.Generator, met: Meetings, pairs: Pairs
 ) -> tuple[Labelling, Pairs]:
     """Start with these pairs on trial, clear those that the rest vouch for, and go on until the families stand."""
-    for search in range(_SEARCHES):
+    for _ in range(_SEARCHES):
         found, taken = _merged(answers, given, rng, met.linked(pairs, given.family)), pairs
-        alike = met.too_alike(found.verdict, answers.labels, _has_room_for_matrices(answers))
-        pairs = alike if search == 0 else pairs | alike
+        pairs = met.too_alike(found.verdict, answers.labels, _has_room_for_matrices(answers))
         if np.array_equal(joined(given.family, met.linked(pairs, given.family)), joined(given.family, found.suspects)):
             return found, pairs
     return found, taken

@@ -87,27 +87,16 @@ def _confusions(result: LabelConsensus, ax: Axes) -> None:
     inches = _inches(ax)
     columns, size = min(len(sources), 3 if inches > 4.5 else 2), len(labels)
     rows, step = -(-len(sources) // columns), size * np.array([1.12, 1.3])
+    grid = (columns, step[0]), (rows, step[1])
     for place, source in enumerate(sources):
         left, top = step * divmod(place, columns)[::-1]
         matrix = result.verdict.confusion(source)[np.ix_(labels, labels)]
         ax.imshow(matrix, _SHADES, vmin=0, vmax=1, extent=(left, left + size, top + size, top), aspect="auto")
         ax.text(left, top - size * 0.03, _short(result.legend.sources[source], 18), fontsize=9, va="bottom")
-        for (true, said), chance in np.ndenumerate(matrix if size * columns < 3.3 * inches else []):
-            colour = "white" if chance > 0.6 else "black"
-            ax.text(
-                left + said + 0.5,
-                top + true + 0.5,
-                f"{chance:.0%}"[:-1],
-                color=colour,
-                fontsize=8,
-                ha="center",
-                va="center",
-            )
+        if size * columns < 3.3 * inches:
+            _write_percentages(ax, matrix, left, top)
+    across, down = (np.add.outer(np.arange(count) * gap, np.arange(size) + 0.5).ravel() for count, gap in grid)
     names = [_short(result.legend.labels[label], 12) for label in labels]
-    across, down = (
-        (np.arange(count)[:, None] * gap + np.arange(size) + 0.5).ravel()
-        for count, gap in zip((columns, rows), step, strict=True)
-    )
     crowded = size * columns * max(map(len, names)) > 11 * inches
     ax.set_xticks(across, names * columns, fontsize=8, rotation=90 if crowded else 0)
     ax.set_yticks(down, names * rows, fontsize=8 if size * rows <= 20 else 5)
@@ -115,6 +104,12 @@ def _confusions(result: LabelConsensus, ax: Axes) -> None:
     ax.tick_params(length=0)
     ax.grid(False)
     ax.spines[:].set_visible(False)
+
+
+def _write_percentages(ax: Axes, matrix: Floats, left: float, top: float) -> None:
+    for (true, said), chance in np.ndenumerate(matrix):
+        colour, text = "white" if chance > 0.6 else "black", f"{100 * chance:.0f}"
+        ax.text(left + said + 0.5, top + true + 0.5, text, color=colour, fontsize=8, ha="center", va="center")
 
 
 def _doubted_labels(result: LabelConsensus, ax: Axes) -> None:
