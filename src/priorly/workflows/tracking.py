@@ -3,12 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from priorly import tasks
 from priorly.filters.track import Track
+from priorly.frames.logs import Log
 from priorly.summary import Summarised, Summary
 from priorly.workflows.recipes import Recipe, Settled
+
+_STEPS_SHOWN = 100_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,14 +54,24 @@ class Tracking(Summarised):
 
     def summary(self) -> Summary:
         summary, facts = self.track.summary(), self.settled.facts()
-        if (clock := self.track.log.clock) and (step := self.track.log.median_step()):
-            unit = "seconds" if clock.stamps.dtype.kind in "mM" else f"in the unit of {self.track.log.labels.time!r}"
-            facts.append(("median step", f"{step:.4g} {unit}"))
+        facts += _median_step(self.track.log)
         table = summary.table
         if self.forecast is not None and self.track.log.series_count == 1:
             ahead = [f"{len(self.forecast):,} ahead", *(row[1] for row in self.forecast.summary().table[1:])]
             table = tuple((*row, cell) for row, cell in zip(table, ahead, strict=True))
         return replace(summary, facts=(*facts, *summary.facts), table=table, concerns=self.concerns)
+
+
+def _median_step(log: Log) -> list[tuple[str, str]]:
+    """It shows the unit of time, for which the start of a long log will do."""
+    start = ""
+    if len(log) > _STEPS_SHOWN:
+        log = log.excerpt(np.arange(_STEPS_SHOWN), np.unique(np.minimum(log.bounds, _STEPS_SHOWN)))
+        start = f", over {_STEPS_SHOWN:,} rows"
+    if not (log.clock and (step := log.median_step())):
+        return []
+    unit = "seconds" if log.clock.stamps.dtype.kind in "mM" else f"in the unit of {log.labels.time!r}"
+    return [("median step", f"{step:.4g} {unit}{start}")]
 
 
 def _latest(name: str, track: Track | None) -> dict[str, Any]:
