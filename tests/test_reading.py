@@ -85,6 +85,10 @@ def test_a_table_of_words_loses_no_row_to_its_header(header):
     assert len(opened(f"{header}\nAnn,north,cook\nBob,south,smith\nCy,west,nurse\n", ALL).frame) == 3
 
 
+def test_a_cell_may_hold_a_long_transcript():
+    assert read('said,y\n"' + "word, word\n" * 20_000 + '",1\nshort,2\n', Y)["y"] == [1, 2]
+
+
 def test_a_last_row_that_is_only_called_a_total_is_data():
     assert read("firm,y\nShell,1\nBP,2\nTotal,7\n", Y)["y"] == [1, 2, 7]
 

@@ -30,6 +30,7 @@ moods, sticky = pr.Table({"calm": 1, "wild": 1}), [[0.9, 0.1], [0.2, 0.8]]
 hidden = pr.DiscreteModel(moods, sticky, lambda mood: pr.Table({"007": 1 + (mood == "calm"), "=a": 1, "b,c": 1}))
 regimes = pr.DiscreteModel(moods, sticky, lambda mood: pr.Normal(0, 1 if mood == "calm" else 30))
 def move(state, dt, sd):
+    print("moving")
     return pr.Normal(state - dt * state**3 / 1000, 0.5)
 curved = pr.StateSpaceModel(pr.Normal(0, 3), move, {"y": lambda state, sd, bias=0.5: pr.Normal(state + bias, 9 * sd)})
 """
@@ -62,7 +63,7 @@ def follow(run, monkeypatch):
         with Path("stream").open() as stream:
             monkeypatch.setattr(sys, "stdin", stream)
             written = run(f"filter - --follow {options}", status=status)
-        return SimpleNamespace(out=written.out, err=re.sub("Compiling.*\n", "", written.err))
+        return SimpleNamespace(out=written.out, err=re.sub("(Compiling.*|moving)\n", "", written.err))
 
     return follow
 

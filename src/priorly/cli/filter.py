@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from priorly.cli.inputs import FileArgument, Spelling, read, reads_files
-from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption, check_writable
+from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption, check_writable, users_prints_aside
 from priorly.cli.settings import load_model, model_file, parse_settings
 from priorly.errors import InputError
 from priorly.reports.terminal import progress
@@ -145,6 +145,7 @@ def _check_together(context: Context) -> None:
 
 
 @progress()
+@users_prints_aside()
 def _run_on_file(
     file: Path,
     spelling: Spelling,

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from priorly.cli.outputs import users_prints_aside
 from priorly.errors import InputError
 from priorly.frames.asking import Spelling
 from priorly.reports.terminal import progress
@@ -11,6 +12,7 @@ from priorly.workflows.recipes import Recipe
 
 
 @progress()
+@users_prints_aside()
 def run_on_cluster(
     source: Path, spelling: Spelling, recipe: Recipe, options: dict[str, Any], smooth: bool, address: str, target: Path
 ) -> Any:

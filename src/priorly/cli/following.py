@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from priorly.cli.outputs import until_the_pipe_closes
+from priorly.cli.outputs import until_the_pipe_closes, users_prints_aside
 from priorly.errors import InputError
 from priorly.frames.arriving import arriving_lines
 from priorly.frames.asking import Spelling
@@ -28,12 +28,16 @@ def run_on_stream(file: Path, spelling: Spelling, recipe: Recipe, options: dict[
     if recipe.free:
         settings = " ".join(f"--set {name}=VALUE" for name in recipe.free)
         raise InputError(f"--follow cannot look ahead to fit the model; give {settings}")
-    follower = Follower(recipe.draft(), options, spelling, _say, state)
-    keeper = _Keeper(follower)
-    with _opened(file) as descriptor, _held_signals() as stops:
+    output = sys.stdout.buffer
+    with users_prints_aside(), _opened(file) as descriptor, _held_signals() as stops:
+        follower = Follower(recipe.draft(), options, spelling, _say, state)
+        keeper = _Keeper(follower)
         try:
             for lines in arriving_lines(descriptor, spelling.encoding):
-                _write_estimates(follower, lines, stops, keeper)
+                for estimates in _in_good_time(follower, lines, stops):
+                    output.write(estimates.encode())
+                    output.flush()
+                    keeper.now_and_then()  # only after a write, or a crash could lose a held row's estimate
                 if stops:
                     break
         finally:
@@ -68,31 +72,22 @@ class _Keeper:
             _say(f"skipped {counted(skipped, 'row')} that the state already holds")
 
 
-def _write_estimates(follower: Follower, lines: list[str], stops: list[int], keeper: _Keeper) -> None:
-    """One write for a whole batch is much quicker, but a slow model's estimates do not wait for it.
-
-    The state is saved only after a write, so that it never holds a row whose estimate a crash could lose.
-    """
-    estimates, due = [], monotonic() + _LONGEST_WAIT
+def _in_good_time(follower: Follower, lines: list[str], stops: list[int]) -> Iterator[str]:
+    """The estimates for these lines. One write for all is much quicker, but a slow model's do not wait for it."""
+    estimates: list[str] = []
+    due = monotonic() + _LONGEST_WAIT
     try:
         for line in lines:
             estimates.append(follower.take(line))
             if stops:
-                return
+                break
             if monotonic() > due:
-                _write(estimates)
-                keeper.now_and_then()
-                due = monotonic() + _LONGEST_WAIT
-    finally:
-        _write(estimates)
-    keeper.now_and_then()
-
-
-def _write(estimates: list[str]) -> None:
-    text = "".join(estimates)
-    estimates.clear()
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+                yield "".join(estimates)
+                estimates, due = [], monotonic() + _LONGEST_WAIT
+    except Exception:  # of a user's function. The state will hold the rows before it, so their estimates must go out.
+        yield "".join(estimates)
+        raise
+    yield "".join(estimates)
 
 
 def _say(notice: str) -> None:

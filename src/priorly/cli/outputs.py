@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,6 +38,13 @@ def until_the_pipe_closes() -> Iterator[None]:
         if "Broken pipe" not in str(error):  # Polars raises no BrokenPipeError
             raise InputError(f"cannot write to standard output: {error}") from None
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+
+
+@contextmanager
+def users_prints_aside() -> Iterator[None]:
+    """Send what a user's function prints to standard error, where it cannot spoil a table or JSON."""
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 class Outputs:

@@ -6,7 +6,6 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -19,10 +18,11 @@ from priorly.frames.tables import plain_name
 
 SEPARATORS = ",;\t|"
 _NOT_TEXT = "cannot be read as text; if it is text, name its encoding with --encoding"
-_HEAD_LENGTH = 1 << 22
+_HEAD_LENGTH, _LONGEST_CELL = 1 << 22, (1 << 31) - 1
 
 
 def read_delimited(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
+    csv.field_size_limit(_LONGEST_CELL)
     raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     content = _as_utf8(raw, spelling.encoding, path).rstrip(b"\0\x1a")  # what a logger pads a file with
     lines = list(islice(io.StringIO(content[:_HEAD_LENGTH].decode(errors="ignore"), newline=""), HEAD_ROWS))
@@ -30,7 +30,7 @@ def read_delimited(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
         raise InputError(f"{path} has no rows")
     if "\0" in lines[0]:
         raise InputError(f"{path} {_NOT_TEXT}")
-    heads = {mark: _head(lines, mark) for mark in SEPARATORS}
+    heads = {mark: list(_records(lines, mark)) for mark in SEPARATORS}
     headers = {mark: find_header([cells for _, cells in head], wanted.names) for mark, head in heads.items()}
     separator = max(headers, key=headers.__getitem__)
     (_, header), *below = heads[separator][headers[separator][1] :]
@@ -81,13 +81,6 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
         above = reader.line_num
 
 
-def _head(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    head: list[tuple[int, list[str]]] = []
-    with suppress(csv.Error):  # a quote left open, or a cell far too long for a header
-        head.extend(_records(lines, separator))
-    return head or [(0, [""])]
-
-
 def _kinds(names: list[str], head: list[list[str]], wanted: Wanted) -> list[type[pl.DataType]]:
     """Numbers that start plainly are parsed as they are read, which is much quicker than by way of text."""
     numeric = set(map(plain_name, [*wanted.numbers, *wanted.optional]))
@@ -119,22 +112,15 @@ def _regular(
 
 
 def _irregular(content: bytes, separator: str, width: int, path: Path, above: int) -> tuple[pl.DataFrame, pl.Series]:
-    """The same, more slowly, for a stray quote, a space before one, a spare separator or a line break in a cell."""
-    starts, rows, last = [], [], -1
+    """The same, more slowly, for a stray quote, a space before one, or a line break in a cell."""
+    starts, rows = [], []
     lines = islice(io.StringIO(content.decode().rstrip("\r\n") + "\n\0", newline=""), above, None)
-    try:
-        for last, cells in _records(lines, separator):
-            if "".join(cells[width:]).strip():
-                place = f"{path}, line {above + last + 1}"
-                raise InputError(f"{place}, has {len(cells)} cells, but the header has {width}")
-            starts.append(above + last + 1)
-            rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
-    except csv.Error:
-        place = f"{path}, after line {above + last + 1}"
-        raise InputError(
-            f"{place}, has a quote left open or a cell of over {csv.field_size_limit():,} letters"
-        ) from None
+    for before, cells in _records(lines, separator):
+        starts.append(above + before + 1)
+        if "".join(cells[width:]).strip():
+            raise InputError(f"{path}, line {starts[-1]}, has {len(cells)} cells, but the header has {width}")
+        rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
     if rows.pop()[0] != "\0":  # the mark after the last line fell inside a cell
-        raise InputError(f"{path}, line {above + last + 1}, opens a quote that it does not close")
+        raise InputError(f"{path}, line {starts[-1]}, opens a quote that it does not close")
     schema = {f"column_{k}": pl.String for k in range(width)}
     return pl.DataFrame(rows, schema, orient="row"), pl.Series(starts[:-1], dtype=pl.UInt32)
