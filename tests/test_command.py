@@ -17,6 +17,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorly as pr
+from priorly.frames.writing import write_table
 
 KNOWN = "--model local_level --set process_sd=0.01 --set noise_sd=0.5"
 WHEN = [datetime(2024, 3, 1, 6) + timedelta(hours=hours) for hours in (0, 30, 31.5, 150, 400)]
@@ -69,6 +70,38 @@ def test_what_is_written_reads_back_in_full_with_text_still_text(run, suffix):
         assert "'=1+1" in Path("once.csv").read_text() and "'@level" in Path("once.csv").read_text()
     if suffix == "xlsx":
         assert {cell.data_type for cell in openpyxl.load_workbook("once.xlsx").active["B"]} == {"s"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "name", "message"),
+    [({"a": [[1]]}, "o.csv", "only a .parquet"), ({f"c{k}": [1] for k in range(16_385)}, "o.xlsx", "16,385 columns")],
+)
+def test_a_table_that_its_format_cannot_hold_is_refused(tmp_path, columns, name, message):
+    with pytest.raises(pr.InputError, match=message):
+        write_table(pl.DataFrame(columns), tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes")
+def test_a_closed_pipe_ends_a_table_quietly(tmp_path):
+    pl.DataFrame({"y": range(100_000)}).write_csv(tmp_path / "log.csv")
+    command = [
+        Path(sys.executable).with_name("priorly"),
+        "filter",
+        "-",
+        "--measure",
+        "y",
+        *KNOWN.split(),
+        "--output",
+        "-",
+    ]
+    with (
+        (tmp_path / "log.csv").open() as log,
+        subprocess.Popen(command, stdin=log, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process,
+    ):
+        assert process.stdout.readline() == b"y,y_sd\n"
+        process.stdout.close()
+        assert (process.wait(60), b"Error" in process.stderr.read()) == (0, False)
 
 
 def test_without_a_time_a_blank_line_in_a_lone_column_is_a_step(run):

@@ -12,7 +12,7 @@ from priorly.errors import InputError
 from priorly.frames.cells import guard, guarded
 from priorly.frames.saving import replacing
 
-_WORKBOOK_ROWS, _CELL_LENGTH = 1_048_575, 32_767
+_WORKBOOK_ROWS, _WORKBOOK_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
 def check_format(path: Path, rows: int = 0) -> None:
@@ -25,13 +25,15 @@ def check_format(path: Path, rows: int = 0) -> None:
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
     check_format(path, len(frame))
+    if path.suffix.lower() == ".xlsx" and frame.width > _WORKBOOK_COLUMNS:
+        raise InputError(f"cannot write {path}: {frame.width:,} columns are more than a workbook holds")
     with replacing(path) as file:
         _WRITERS[path.suffix.lower()](frame, file)
 
 
 def write_csv(frame: pl.DataFrame, file: BinaryIO, separator: str = ",") -> None:
     text = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
-    frame = _without_durations(frame).with_columns(*map(guarded, text))
+    frame = _as_cells(frame).with_columns(*map(guarded, text))
     frame.columns = guarded(pl.Series(frame.columns)).to_list()
     frame.write_csv(file, separator=separator)
 
@@ -49,8 +51,11 @@ def csv_cell(value: Any) -> str:
     return str(value).lower() if isinstance(value, (int, float)) else csv_cell(str(value))
 
 
-def _without_durations(frame: pl.DataFrame) -> pl.DataFrame:
-    """Durations as times of day if they all are such, or else as seconds."""
+def _as_cells(frame: pl.DataFrame) -> pl.DataFrame:
+    """A frame that a grid of cells can hold. Durations become times of day if they all are such, or else seconds."""
+    for name, kind in frame.schema.items():
+        if kind.is_nested() or kind == pl.Binary:
+            raise InputError(f"column {name!r} holds {kind} values, which only a .parquet file can keep")
     for column in frame.select(pl.col(pl.Duration)):
         nanoseconds = column.dt.total_nanoseconds()
         within_a_day = nanoseconds.is_between(0, 86_400 * 10**9, closed="left").all()
@@ -61,7 +66,7 @@ def _without_durations(frame: pl.DataFrame) -> pl.DataFrame:
 def _write_workbook(frame: pl.DataFrame, file: BinaryIO) -> None:
     import xlsxwriter
 
-    frame = _without_durations(frame)
+    frame = _as_cells(frame)
     # A workbook has no time zones, and holds whole numbers to 15 digits only.
     as_text = [
         column.cast(pl.String)
