@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 from scipy import stats
@@ -164,3 +165,13 @@ def test_a_fit_by_particles_finds_the_exact_estimate_and_its_errors():
     exact, found = (pr.fit(make, readings, start, method=method, particles=1500) for method in ("kalman", "particle"))
     assert found.converged and found.stderr == approx(exact.stderr, rel=0.3)
     assert all(abs(found.params[name] - exact.params[name]) < 0.4 * exact.stderr[name] for name in start)
+
+
+def test_a_particle_track_is_drawn_with_its_clouds():
+    start = pr.MultivariateNormal([0, 0, 3], np.eye(3), names=["x", "y", "heading"])
+    functions = lambda s: pr.MultivariateNormal(s + 0.2, 0.01 * np.eye(3)), lambda s: gauge(np.hypot(s[0], s[1]))
+    track = pr.StateSpaceModel(start, *functions, ["heading"]).smooth([1, 2, 2], method="particle", particles=200)
+    figure = pr.plot(track.forecast(2))
+    assert [ax.get_ylabel() for ax in figure.axes][:6] == ["y", "x", "y", "heading", "reading 0", "effective size"]
+    assert len(figure.axes[1].collections) == 2
+    pyplot.close(figure)

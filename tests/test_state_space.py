@@ -305,3 +305,38 @@ def test_noise_that_passes_through_a_function_has_the_moments_of_its_order(metho
     expected, second = model.tracker(method=method).expected(), method == "unscented"
     assert_allclose(expected.mean, [5, 0.09 * second], atol=1e-9)
     assert_allclose(expected.cov, np.diag([1.09, 2 * 0.09**2 * second]), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", EVERY)
+def test_a_covariance_that_is_indefinite_on_one_row_is_refused(method):
+    def move(state, link):
+        return pr.MultivariateNormal(state, link + (1 - link) * np.eye(3))
+
+    model = pr.StateSpaceModel(pr.MultivariateNormal(np.zeros(3), np.eye(3)), move, lambda state: gauge(state[0]))
+    model.filter(np.ones(6), inputs=[0, 1, -0.5, 0, 0, 0], method=method)
+    with pytest.raises(pr.InputError, match=r"row 2: the transition.*semi-definite"):
+        model.filter(np.ones(6), inputs=[0, -0.6, 0, 0, 0, 0], method=method)
+
+
+@pytest.mark.parametrize("method", EVERY)
+def test_a_belief_that_overflows_is_an_error(method):
+    with pytest.raises(pr.InputError, match="overflows"):
+        simple(lambda x: pr.Normal(1e30 * x, 1)).filter([None] * 9, method=method)
+
+
+def test_inputs_may_be_constant_or_differ_between_series():
+    model, blank = simple(lambda x, push: pr.Normal(x + push, 1)), np.full((2, 3, 1), np.nan)
+    pushes = np.array([[1, 2, 0], [3, 4, 0]])
+    for inputs in {"push": pushes}, pushes[..., None]:
+        assert_allclose(model.filter(blank, inputs=inputs).mean[:, -1, 0], [3, 7])
+    assert_allclose(model.filter(blank, inputs={"push": 2}).mean[:, -1, 0], 4)
+
+
+class Swing:
+    def __call__(self, angle):
+        return pr.Normal(math.sin(np.sum(angle)), 1)
+
+
+def test_methods_and_callable_objects_are_traced():
+    track = simple(Swing(), Swing().__call__).filter([1.0], method="extended")  # an UntracedWarning would be an error
+    assert track.mean[0, 0] == approx(0.5)

@@ -10,6 +10,7 @@ import numpy as np
 from priorly import tasks
 from priorly.beliefs.belief import Belief
 from priorly.errors import ImpossibleEvidence, InputError
+from priorly.filters import kalman
 from priorly.filters.forms import nearest_turn, size_of
 from priorly.filters.shared import SharedRows
 from priorly.filters.wiring import Wiring
@@ -20,6 +21,7 @@ from priorly.kernels import particles
 from priorly.kernels.interpreter import LANES
 from priorly.kernels.links import INTERVAL, READINGS
 from priorly.kernels.particles import SOUND, kernel
+from priorly.kernels.workspace import Status
 
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # maps a function over items, on several cores
 
@@ -113,7 +115,8 @@ class Cloud:
                 "no particle allows this reading; give the sensor more noise or heavier tails, or use more particles"
             )
             raise ImpossibleEvidence(cause, row)
-        now = now or self._retallied(new, old.rows + 1, old.log_evidence)
+        if now is None and not np.isfinite((now := self._retallied(new, old.rows + 1, old.log_evidence)).cov).all():
+            raise kalman.failure(Status.OVERFLOW, row)
         if any(present):
             gain = now.level - (math.log(self.count) if len(parents) else 0.0)
             now = now._replace(log_evidence=old.log_evidence + gain)

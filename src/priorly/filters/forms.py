@@ -87,14 +87,22 @@ def _if_valid(belief: Any, value: Any) -> Any:
         pairs = zip(belief.rules.values(), belief.parameters(), strict=True)
         tests = [rule.holds(each) for rule, each in pairs if isinstance(each, Node) and rule is not REAL]
     elif isinstance(belief, MultivariateNormal) and (cov := belief.cov).dtype == object:
-        tests = [cov[i, i] >= 0 for i in range(len(cov))]
-        for i, j in itertools.combinations(range(len(cov)), 2):
-            if not all(_is_zero(each) for each in (cov[i, j], cov[j, i])):
-                bound, skew = cov[i, i] * cov[j, j], 0.0 if cov[i, j] is cov[j, i] else cov[i, j] - cov[j, i]
-                tests.append(cov[i, j] * cov[i, j] + skew * skew * _SLACK**-1 <= bound * (1 + _SLACK))
+        tests = _covariance_tests(cov.tolist())
     else:
         return value
     return where(math.prod(tests), value, math.nan)
+
+
+def _covariance_tests(cov: Matrix) -> Vector:
+    """Each is true of a symmetric, positive semi-definite matrix, and only such a one passes them all."""
+    tests, pairs = [row[i] >= 0 for i, row in enumerate(cov)], itertools.combinations(range(len(cov)), 2)
+    linked = [(i, j) for i, j in pairs if not (_is_zero(cov[i][j]) and _is_zero(cov[j][i]))]
+    for i, j in linked:
+        skew = 0.0 if cov[i][j] is cov[j][i] else cov[i][j] - cov[j][i]
+        tests.append(cov[i][j] * cov[i][j] + skew * skew * _SLACK**-1 <= cov[i][i] * cov[j][j] * (1 + _SLACK))
+    if len({*itertools.chain(*linked)}) < 2 * len(linked):  # some three are linked, so pairs do not tell it all
+        tests += [source[j] >= 0 for j, source in enumerate(_cholesky(cov))]
+    return tests
 
 
 def _is_zero(value: Any) -> bool:

@@ -115,8 +115,6 @@ class Interacting(Engine):
         backward = kernel(hindsight.backward, path, self.layout) if smooth else None
         size, traced = max(block_rows(self.states) // len(self.modes), 1), all(wiring.traced for wiring in self.wirings)
         pieces = kalman.pieces(rows.log, 4 * size) if traced else [(0, len(rows.log))]
-        if len(pieces) > 1:
-            Benches(self, gate)  # the routines are laid out on first use, which threads must not share
 
         def run(piece: tuple[int, int]) -> None:
             benches, passes = Benches(self, gate), list[Any]([(forward, 1, outputs)])

@@ -1,6 +1,7 @@
 """A function of a model as the routines that its methods run: on the tape where it can be, and else in Python."""
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -36,6 +37,7 @@ class Law:
         self._form: Any = examined.example
         self._state: Any = examined.state
         self._made: dict[Any, Any] = {}
+        self._lock = threading.RLock()  # making a routine writes on the tape, and threads may share a model
 
     @property
     def traced(self) -> bool:
@@ -51,6 +53,15 @@ class Law:
         """Whether the methods that keep a normal belief can use it."""
         return self._form is None or self._form.normal_noise or self._form.g is not None
 
+    @property
+    def quickly_weighed(self) -> bool:
+        """Whether particles can be weighed by it, without working a change of variables out for each."""
+        try:
+            self.weighing(tuple(range(self.size)))
+        except InputError:
+            return False
+        return self.traced or self._form is None or self._form.g is None
+
     @cached_property
     def linear(self) -> bool:
         """Whether it is normal, with a mean that is linear in the state and a noise that does not depend on it."""
@@ -62,10 +73,10 @@ class Law:
         return self.traced and self.normal and max(degrees(self._moment_nodes(0.0)[self.size :])) == 0
 
     def _once(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        if (key := (make.__name__, *arguments)) not in self._made:
-            with np.errstate(all="ignore"):
+        with self._lock, np.errstate(all="ignore"):
+            if (key := (make.__name__, *arguments)) not in self._made:
                 self._made[key] = make(*arguments)
-        return self._made[key]
+            return self._made[key]
 
     def _nodes(self, values: Sequence[Any]) -> list[Node]:
         return [self._state[0].tape.node(value) for value in values]
@@ -94,8 +105,10 @@ class Law:
         return [*mean, *(value for row in cov for value in row)]
 
     def _moment_nodes(self, reach: float) -> list[Node]:
-        with np.errstate(all="ignore"):
-            return self._nodes(self._moments(self._form, reach))
+        return self._once(self._traced_moments, reach)
+
+    def _traced_moments(self, reach: float) -> list[Node]:
+        return self._nodes(self._moments(self._form, reach))
 
     def for_gaussian(self, method: str) -> Linked:
         """For the kernels of `linearising`."""
@@ -111,7 +124,7 @@ class Law:
             try:
                 outputs = self._moment_nodes(reach)
                 slopes = [] if unscented else [derivatives(outputs[: self.size], by) for by in self._state]
-                outputs += [slope for row in zip(*slopes, strict=True) for slope in row]
+                outputs = [*outputs, *(slope for row in zip(*slopes, strict=True) for slope in row)]
                 return Program(outputs, self.states), reach * unscented
             except TypeError:  # the noise has moments, but not ones that a tape can hold
                 pass
@@ -167,7 +180,8 @@ class Law:
         return [nearest_turn(value, centre) if angle else value for value, centre, angle in pairs]
 
     def _density(self, present: tuple[int, ...], as_inputs: bool) -> Routine:
-        extra, start = self.size * as_inputs, READINGS + self.first
+        extra, start, form = self.size * as_inputs, READINGS + self.first, self._form
+        several, cause = form and form.g and len(present) * size_of(form.noise) > 1, "it cannot be traced"
         if self.traced:
             tape = self._state[0].tape
             values = self._inputs(self.size) if as_inputs else [tape.shared(start + i) for i in range(self.size)]
@@ -175,12 +189,13 @@ class Law:
                 values = self._near(self._form, values)
                 return Program(self._nodes([forms.log_density(self._form, values, present)]), self.states + extra)
             except Untraceable as error:
-                if self._form.g and len(present) * size_of(self._form.noise) > 1:
-                    raise InputError(
-                        f'{self.caller.name} has no density to weigh particles by ({error}); use method="unscented"'
-                    ) from None
-                if self._form.g and not any(self.angles):
+                if form.g and not several and not any(self.angles):
                     return self._by_roots(present[0], as_inputs)
+                cause = str(error)
+        if several:
+            raise InputError(
+                f'{self.caller.name} has no density to weigh particles by: {cause}; use method="unscented"'
+            )
 
         def answer(form: Form, outcome: Floats, shared: Floats) -> list[float]:
             reading = np.array([self._near(form, outcome if as_inputs else shared[start : start + self.size])])
@@ -212,6 +227,9 @@ class Law:
 
     def observation(self) -> Floats:
         """(outputs, states): the weights of each output that is a fixed sum of states, and NaN for the others."""
+        return self._once(self._observation)
+
+    def _observation(self) -> Floats:
         found = np.full((self.size, self.states), math.nan)
         if self.traced and self.normal:
             for i, mean in enumerate(self._moment_nodes(0.0)[: self.size]):

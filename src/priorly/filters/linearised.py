@@ -87,8 +87,6 @@ class Linearised(WiredEngine):
         passes += [(kernel(nonlinear.backward, layout), -1, (results,))] if smooth else []
         size, traced = block_rows(self.wiring.states), self.wiring.traced
         pieces = kalman.pieces(log, 4 * size) if traced else [(0, len(log))]
-        if len(pieces) > 1:
-            Links(self.wiring, self.method)  # the routines are laid out on first use, which threads must not share
 
         def run(piece: tuple[int, int]) -> None:
             bench, links = self.bench(gate), Links(self.wiring, self.method)

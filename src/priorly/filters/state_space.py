@@ -18,11 +18,11 @@ from priorly.filters.linearised import Linearised
 from priorly.filters.model import Model
 from priorly.filters.particle import Particles
 from priorly.filters.wiring import CLOCK, Wiring
-from priorly.frames.arrays import Seed, as_numbers, finite_array, generator, refuse_infinite
+from priorly.frames.arrays import Floats, Seed, as_numbers, finite_array, generator, refuse_infinite
 from priorly.frames.intake import Needs, read_log
 from priorly.frames.logs import Columns, Log
-from priorly.frames.tables import Table, is_table, plain_name, wrapped
-from priorly.summary import Summary, counted
+from priorly.frames.tables import Table, column_numbers, is_table, plain_name, wrapped
+from priorly.summary import Summary
 
 METHODS = ("auto", "kalman", "extended", "unscented", "particle")
 
@@ -55,7 +55,8 @@ class StateSpaceModel(Model):
         self.angles = (angles,) if isinstance(angles, str) else tuple(angles)
         states = size_of(self.initial)
         refuse_oversized(states, len(self.measures or ()))
-        finite_array(self.initial.sd if isinstance(self.initial, Gaussian) else 0, "the sd of initial")
+        gaussian = isinstance(self.initial, Gaussian)
+        finite_array(self.initial.sd if gaussian else self.initial.sample(5, 0), "the sd of " * gaussian + "initial")
         default = tuple(f"x{i}" for i in range(states)) if self.initial.dims else (self.parameters.state,)
         self.names: tuple[str, ...] = self.initial.names or default
         self.laws: dict[Any, Any] = {}  # the latest tape of each function, with what has been made of it
@@ -93,7 +94,9 @@ class StateSpaceModel(Model):
     def read(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:
         if isinstance(data, Log):
             return data
-        table = Table(data) if is_table(data) else Table(self._by_name(inputs))
+        if not is_table(data):
+            data = data if hasattr(data, "shape") else as_numbers(data, "data")
+        table = Table(data if is_table(data) else self._by_name(inputs, data.shape[: 1 + (len(data.shape) > 2)]))
         on_offer = set(map(plain_name, table.names)) - (set(CLOCK) if time is not None else set())
         held, settings = self.taken_from(lambda name: plain_name(name) in on_offer)
         for name in (*held, *settings):
@@ -109,9 +112,9 @@ class StateSpaceModel(Model):
             measures = self._measured(table, measures, (time, by, *held, *settings))
             log = read_log(data, Needs(len(measures), len(held)), time, measures, held, by)
         else:
-            data = data if hasattr(data, "shape") else as_numbers(data, "data")
             count = len(self.measures) if self.measures else data.shape[-1] if len(data.shape) > 1 else 1
             values = np.stack([table.numbers(name) for name in held], axis=-1) if held else None
+            values = values.reshape(*data.shape[:2], -1) if values is not None and len(data.shape) > 2 else values
             log = read_log(data, Needs(count, len(held)), time, measures, values, by)
         labels = replace(log.labels, measures=self.measures or log.labels.measures, inputs=held, settings=settings)
         return self._with_settings(replace(log, labels=labels), table)
@@ -119,16 +122,29 @@ class StateSpaceModel(Model):
     def _taker(self, name: str) -> str:
         return "the transition" if name in self.parameters.required else "a sensor"
 
-    def _by_name(self, inputs: Any) -> Any:
-        """The `inputs` that come with an array. If they are an array too, its columns are the required parameters."""
-        if inputs is None or is_table(inputs):
-            return {} if inputs is None else inputs
-        names = list(dict.fromkeys(sum(self.taken_from(lambda name: False), ())))
-        values = as_numbers(wrapped(inputs), "inputs")
-        values = values[:, None] if values.ndim == 1 else values
-        if values.ndim != 2 or values.shape[1] != len(names):
-            raise InputError(f"inputs has shape {values.shape}, but must have a column for each of {names}")
-        return dict(zip(names, values.T, strict=True))
+    def _by_name(self, inputs: Any, shape: tuple[int, ...]) -> dict[str, Floats]:
+        """The `inputs` that come with an array of rows of this shape, as a flat column for each of the parameters.
+
+        If they are an array too, its last axis is the required parameters in order.
+        """
+        if inputs is None:
+            return {}
+        if is_table(inputs):
+            table, known = Table(inputs), set(map(plain_name, self.columns()))
+            names = [name for name in table.names if plain_name(name) in known]
+            mapped = isinstance(inputs, Mapping)
+            columns = [column_numbers(wrapped(inputs[name]), name) if mapped else table.numbers(name) for name in names]
+        else:
+            names = list(dict.fromkeys(sum(self.taken_from(lambda name: False), ())))
+            values = column_numbers(wrapped(inputs), "inputs")
+            values = values[:, None] if values.ndim == 1 else values
+            if values.shape[-1:] != (len(names),):
+                raise InputError(f"inputs has shape {values.shape}, but must have a column for each of {names}")
+            columns = list(np.moveaxis(values, -1, 0))
+        for name, column in zip(names, columns, strict=True):
+            if column.shape not in ((), shape[-1:], shape):
+                raise InputError(f"inputs has shape {column.shape} for {name}, but the data calls for {shape[-1:]}")
+        return {name: np.broadcast_to(column, shape).ravel() for name, column in zip(names, columns, strict=True)}
 
     def _measured(self, table: Table, measures: Any, spoken_for: tuple[Any, ...]) -> Sequence[Any]:
         listed = None if measures is None else [measures] if isinstance(measures, (str, int)) else list(measures)
@@ -146,9 +162,7 @@ class StateSpaceModel(Model):
         columns = {}
         for name in log.labels.settings:
             refuse_infinite(values := table.numbers(name), f"column {name!r}")
-            if len(values) != log.labels.shape[-1]:
-                raise InputError(f"inputs has {counted(len(values), 'row')}, but the data has {log.labels.shape[-1]:,}")
-            columns[name] = log.by_position(np.resize(values, len(log)) if len(values) < len(log) else values)
+            columns[name] = log.by_position(values)
         first = 0
         for sensor in self.sensors:
             own = range(first, first := first + (len(sensor.columns) or log.readings.width))

@@ -97,12 +97,8 @@ class Wiring:
     def best_method(self) -> str:
         if isinstance(self.model.initial, Gaussian) and all(law.normal for law in self.laws):
             return "kalman" if all(law.linear for law in self.laws) else "unscented"
-        try:
-            for law in self.laws[1:]:
-                law.weighing(tuple(range(law.size)))
-        except InputError:
-            return "unscented"
-        return "particle"
+        suits = isinstance(self.model.initial, Gaussian) and all(law.has_moments for law in self.laws)
+        return "unscented" if suits and not all(law.quickly_weighed for law in self.laws[1:]) else "particle"
 
     def rows(self, log: Log, starts: Floats | None = None) -> SharedRows:
         return SharedRows(log, self.width, starts)

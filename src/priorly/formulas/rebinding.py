@@ -4,7 +4,7 @@ import builtins
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,11 @@ def traceable_copy(function: Any) -> Any:
 def _rebound(function: Any, change: Callable[[Any], Any], done: dict[int, Any]) -> Any:
     if type(function) is partial:
         return partial(_rebound(function.func, change, done), *function.args, **function.keywords)
+    if isinstance(function, MethodType):
+        return MethodType(_rebound(function.__func__, change, done), function.__self__)
     if not isinstance(function, FunctionType):
-        return function
+        own = vars(type(function)).get("__call__")
+        return MethodType(_rebound(own, change, done), function) if isinstance(own, FunctionType) else function
     if id(function) in done:
         return done[id(function)]
     names: dict[str, Any] = dict(function.__globals__)

@@ -80,6 +80,8 @@ class Node(NDArrayOperatorsMixin):
         self.tape, self.index, self.op, self.operands, self.value = tape, index, op, operands, value
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method == "reduce" and operands[0] is self and ufunc in (np.add, np.multiply, np.minimum, np.maximum):
+            return self
         if method != "__call__" or options.keys() - {"out"}:
             raise Untraceable(f"it calls {ufunc.__name__}.{method} with options")
         result = apply(ufunc, *operands)

@@ -184,7 +184,7 @@ def conclude(tallies: Floats, centres: Floats, scales: Floats, mean: Floats, cov
         for k in range(j + 1):
             cov[j, k] = cov[k, j] = _summed(tallies, scales, at) - mean[j] * mean[k]
             at += 1
-        near &= mean[j] ** 2 <= 1e4 * cov[j, j]
+        near &= mean[j] ** 2 <= 1e4 * cov[j, j] < math.inf
         cov[j, j] = max(cov[j, j], 0.0)
         near &= not centres[1, j] or abs(mean[j]) + 5 * math.sqrt(cov[j, j]) < math.pi
     for j in range(states):

@@ -188,12 +188,12 @@ def _draw_course(stretches: list[_Stretch], weights: Floats, column: int | None,
 def _draw_estimate(ax: Axes, stretch: _Stretch, weights: Floats, alone: bool) -> list[Floats]:
     """The mean, with its band or its cloud. Return the values that have to be in view."""
     times, (mean, sd), ahead = stretch.times, stretch.estimate(weights), stretch.track.past is not None
-    if np.any(weights * stretch.track.engine.angles()):  # no line should cross the picture where an angle wraps
-        mean[1:][np.abs(np.diff(mean)) > np.pi] = np.nan
     starts, kept, clouds = bucket_starts(times), extremes(times, mean), stretch.clouds(weights) if alone else None
     line: dict[str, Any] = {"linestyle": "--" if ahead else "-", "marker": "o" if len(times) == 1 else None}
-    label = stretch.label if clouds is None else f"{stretch.track.kind}, mean and cloud"
-    ax.plot(times[kept], mean[kept], label=label, color=stretch.colour, linewidth=1.3, zorder=3, **line)
+    label = stretch.label if clouds is None else stretch.label.replace("95%", "mean and cloud")
+    wraps = 1 + np.flatnonzero((np.abs(np.diff(mean[kept])) > np.pi) & np.any(weights * stretch.track.engine.angles()))
+    broken = (np.insert(values[kept], wraps, np.nan) for values in (times, mean))
+    ax.plot(*broken, label=label, color=stretch.colour, linewidth=1.3, zorder=3, **line)
     if clouds is not None:
         return [draw_density(ax, times, clouds, stretch.colour)]
     low, high = np.fmin.reduceat(mean - REACH * sd, starts), np.fmax.reduceat(mean + REACH * sd, starts)
@@ -269,9 +269,10 @@ def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], rea
             ax.plot(taken_x[kept], taken_y[kept], color=READING, label="readings", **_dots(len(kept)))
             skipped.append((skipped_x[kept := scattered(times, skipped_x + skipped_y)], skipped_y[kept]))
         kept = np.union1d(extremes(times, across), extremes(times, up))
-        ax.plot(across[kept], up[kept], color=stretch.colour, linewidth=1.3, label=stretch.label)
-        known, covs = np.flatnonzero(~np.isnan(across + up)), stretch.of(stretch.track.cov[..., np.c_[pair], pair])
         clouds, rows = stretch.track.estimates.rows.get("cloud"), stretch.of(np.arange(len(stretch.track.log)))
+        label = stretch.label if clouds is None else stretch.label.replace("95%", "mean and clouds")
+        ax.plot(across[kept], up[kept], color=stretch.colour, linewidth=1.3, label=label)
+        known, covs = np.flatnonzero(~np.isnan(across + up)), stretch.of(stretch.track.cov[..., np.c_[pair], pair])
         count = min(len(known), ELLIPSES if stretch.track.past is None else ELLIPSES // 4)
         for k in known[np.linspace(len(known) - 1, 0, count).astype(int)]:
             if clouds is not None:
