@@ -190,3 +190,10 @@ def test_degrees_and_increments_pass_through():
 def test_models_that_do_not_go_together_are_named(models, message):
     with pytest.raises(pr.InputError, match=message):
         pr.SwitchingModel(models, SWITCHES).filter([1.0])
+
+
+def test_a_simulated_sensor_reads_nothing_where_its_column_is_blank():
+    model = pr.StateSpaceModel(HEADING, turn, lambda state, shift: pr.Normal(state[0] + shift, 1e-9))
+    for each in model, pr.SwitchingModel([model, model], SWITCHES):
+        run = each.simulate(3, inputs={"rate": 1, "shift": [1, None, 2]}, rng=0)
+        assert_allclose(run.readings[:, 0], run.states[:, 0] + [1, np.nan, 2])

@@ -109,14 +109,7 @@ class Cloud:
             sweep(self._parts[0])
         else:
             spread(sweep, self._parts)
-        now = self._concluded(new, old.rows + 1, old.log_evidence)
-        if now is not None and math.isnan(now.level):
-            cause = (
-                "no particle allows this reading; give the sensor more noise or heavier tails, or use more particles"
-            )
-            raise ImpossibleEvidence(cause, row)
-        if now is None and not np.isfinite((now := self._retallied(new, old.rows + 1, old.log_evidence)).cov).all():
-            raise kalman.failure(Status.OVERFLOW, row)
+        now = self._checked(new, row)
         if any(present):
             gain = now.level - (math.log(self.count) if len(parents) else 0.0)
             now = now._replace(log_evidence=old.log_evidence + gain)
@@ -172,18 +165,26 @@ class Cloud:
             self._linked[key] = table_of(links), links
         return self._linked[key][0]
 
-    def _concluded(self, array: Floats, rows: int, log_evidence: float, trusting: bool = False) -> Weighed | None:
-        """The cloud with its tallies added up, or None if they were taken around too distant a centre."""
+    def _concluded(self, array: Floats, rows: int, log_evidence: float) -> tuple[Weighed, bool]:
+        """A cloud with its tallies added up, and whether their centre was near enough to trust its moments."""
         states = len(array) - 2
         scales, mean, cov = np.empty(len(self._tallies)), np.empty(states), np.empty((states, states))
         level, size, near = kernel(particles.conclude)(self._tallies, self._centres, scales, mean, cov)
-        return (
-            Weighed(array, scales, level, size, mean, cov, rows, log_evidence)
-            if near or trusting or level != level
-            else None
-        )
+        return Weighed(array, scales, level, size, mean, cov, rows, log_evidence), near
 
-    def _retallied(self, array: Floats, rows: int, log_evidence: float) -> Any:
+    def _checked(self, array: Floats, row: int | None) -> Weighed:
+        """The cloud that follows the present one, once it has been swept."""
+        found, near = self._concluded(array, self.now.rows + 1, self.now.log_evidence)
+        if math.isnan(found.level):
+            advice = "give the sensor more noise or heavier tails, or use more particles"
+            raise ImpossibleEvidence(f"no particle allows this reading; {advice}", row)
+        if not near:
+            found = self._retallied(array, found.rows, found.log_evidence)
+            if not np.isfinite(found.cov).all():
+                raise kalman.failure(Status.OVERFLOW, row)
+        return found
+
+    def _retallied(self, array: Floats, rows: int, log_evidence: float) -> Weighed:
         """Tally a cloud around its heaviest particle, and each angle around its circular mean."""
         logs = array[-2, : self.count]
         self._centres[0] = array[:-2, logs.argmax()]
@@ -194,7 +195,7 @@ class Cloud:
             )
         unread = (False,) * self.wiring.count
         self._sweep(unread, self._still, None, array, array, NO_PARENTS, 0.0, 0, (0, 0, self.count))
-        return self._concluded(array, rows, log_evidence, trusting=True)
+        return self._concluded(array, rows, log_evidence)[0]
 
     def kept(self) -> Weighed:
         """The present cloud, safe from later rows."""

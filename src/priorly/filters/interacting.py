@@ -20,6 +20,7 @@ from priorly.filters.system import NONE, gate_limits
 from priorly.filters.wired_track import WiredTrack
 from priorly.filters.wiring import Wiring
 from priorly.frames.arrays import Floats
+from priorly.frames.intake import Needs
 from priorly.frames.logs import Log
 from priorly.kernels import hindsight, switching
 from priorly.kernels.catalogue import kernel, workspace_layout
@@ -54,15 +55,9 @@ class Interacting(Engine):
         if len(counts) > 1:
             raise InputError(f"the models differ in their number of readings: {sorted(counts)}")
         self.count, self.states = counts.pop(), len(self.state_names(None))
-        first: Any = modes[0]
-        self.width = (
-            self.wirings[0].width
-            if self.wirings
-            else READINGS + self.count + first.needs.inputs + len(first.needs.accuracy)
-        )
-        self.layout = workspace_layout(
-            self.states, self.count if self.wirings else max(self.count, first.needs.inputs), Mode
-        )
+        needs = next((mode.needs for mode in modes if isinstance(mode, Structure)), Needs(self.count))
+        self.width = self.wiring.width if self.wirings else READINGS + self.count + needs.inputs + len(needs.accuracy)
+        self.layout = workspace_layout(self.states, max(self.count, needs.inputs), Mode)
         with np.errstate(divide="ignore"):
             self.switches, self.log_initial = np.log(transition), np.log(initial)[None]
 
@@ -135,6 +130,8 @@ class Interacting(Engine):
         states, readings = (rng.standard_normal((len(log), size)) for size in (self.states, self.count))
         for block in SharedRows(log, self.width).blocks(0, len(log)):
             block.shared[:, READINGS : READINGS + self.count] = 0.0
+            for wiring in self.wirings:
+                wiring.mark_readable(block.shared)
             status, k = kernel(switching.draw, self.layout)(*benches.arguments, block, start, path, states, readings)
             if status:
                 raise benches.failure(status, block.shared[k], block.numbers[k + 1])
@@ -171,9 +168,8 @@ class Benches:
             else:
                 benches["work"][j], series[j] = mode.system.template[0], mode.system.matrices.series
                 benches["work"]["motion"]["series"][j], self.records["by_accuracy"][j] = j, bool(mode.needs.accuracy)
-        self._series = np.zeros(
-            (count, max((each.shape[1] for each in series.values()), default=0), benches["moved"].shape[1])
-        )
+        longest = max((each.shape[1] for each in series.values()), default=0)
+        self._series = np.zeros((count, longest, benches["moved"].shape[1]))
         for j, own in series.items():
             if own.size:
                 self._series[j, : own.shape[1]] = own[0]
@@ -188,10 +184,8 @@ class Benches:
         """Give each mode of functions its own, as these have them."""
         places = [(j, mode.method) for j, mode in enumerate(self._engine.modes) if isinstance(mode, Linearised)]
         self._links = {j: Links(wiring, method) for (j, method), wiring in zip(places, wirings, strict=True)}
-        self.wirings, self.table = (
-            wirings,
-            np.concatenate([np.empty(0, LINK), *(each.table for each in self._links.values())]),
-        )
+        self.table = np.concatenate([np.empty(0, LINK), *(each.table for each in self._links.values())])
+        self.wirings = wirings
         first = 0
         for j, links in self._links.items():
             self.records["first_link"][j], self.records["last_link"][j] = first, (first := first + len(links.table))

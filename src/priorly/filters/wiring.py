@@ -103,6 +103,12 @@ class Wiring:
     def rows(self, log: Log, starts: Floats | None = None) -> SharedRows:
         return SharedRows(log, self.width, starts)
 
+    def mark_readable(self, shared: Floats) -> None:
+        """For a simulation: add to each reading of 0 a NaN where a column that its sensor takes is blank."""
+        for law in self.laws[1:]:
+            taken = shared[:, [slot for _, slot in law.caller.slots]].sum(axis=1, keepdims=True)
+            shared[:, READINGS + law.first : READINGS + law.first + law.size] += 0 * taken
+
     def failure(
         self, law: Law, link: Linked, count: int, shared: Floats, row: int | None, advice: str = ""
     ) -> PriorlyError:
@@ -138,9 +144,8 @@ class WiredEngine(Engine):
         state = np.where(wiring.state_angles, nearest_turn(state, 0.0), state)
         states, readings = np.empty((len(log), wiring.states)), np.empty((len(log), wiring.count))
         for first, *_, shared in wiring.rows(log).blocks(0, len(log)):
-            for law in wiring.laws[1:]:
-                taken = shared[:, [slot for _, slot in law.caller.slots]]
-                shared[:, READINGS + law.first : READINGS + law.first + law.size] = 0 * taken.sum(axis=1, keepdims=True)
+            shared[:, READINGS : READINGS + wiring.count] = 0.0
+            wiring.mark_readable(shared)
             scores, rows = rng.standard_normal((len(shared), table["sources"].sum())), slice(first, first + len(shared))
             culprit, k = particles.kernel(particles.simulate)(table, shared, scores, state, states[rows])
             if culprit != particles.SOUND:
