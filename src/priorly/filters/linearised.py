@@ -54,7 +54,7 @@ class Linearised(WiredEngine):
 
     def start(self, initial: Any = None) -> Floats:
         """The belief at the first row, packed."""
-        start = packed(self.wiring.model.initial if initial is None else initial, self.wiring.states)
+        start = self.wiring.model.packed_initial if initial is None else packed(initial, self.wiring.states)
         if start[0, self.wiring.states + 2 :].any():
             raise InputError("a StateSpaceModel needs a belief with a finite sd for every state")
         return start

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from priorly.filters.linear import refuse_oversized
 from priorly.filters.linearised import Linearised
 from priorly.filters.model import Model
 from priorly.filters.particle import Particles
+from priorly.filters.system import packed
 from priorly.filters.wiring import CLOCK, Wiring
 from priorly.frames.arrays import Floats, Seed, as_numbers, finite_array, generator, refuse_infinite
 from priorly.frames.intake import Needs, read_log
@@ -65,6 +67,11 @@ class StateSpaceModel(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "laws": {}}
+
+    @cached_property
+    def packed_initial(self) -> Floats:
+        """For the methods that keep a normal belief."""
+        return packed(self.initial, len(self.names))
 
     def angle_flags(self, measures: Sequence[str]) -> tuple[list[bool], list[bool]]:
         """Whether each state is an angle, and whether each of these columns is."""

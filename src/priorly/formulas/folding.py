@@ -10,6 +10,7 @@ from priorly.formulas.calculus import ancestry
 from priorly.formulas.tape import Node, Tape
 from priorly.kernels.opcodes import Op
 
+_INPUT = Op.INPUT
 _ARITHMETIC, _SPECIAL = {Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE}, {0.0, 1.0, 2.0}
 
 
@@ -21,17 +22,17 @@ class FoldingTape(Tape):
 
     def record(self, op: Op, *operands: Any, value: float = 0.0) -> Node:
         if not operands:
-            return super().record(op, value=value)
-        nodes = [self.node(each) for each in operands]
-        known = [node.value if node.op == Op.CONSTANT else None for node in nodes]
+            return self._written(op, (), value)
+        nodes = tuple(map(self.node, operands))
+        known = [None if node.operands or node.op is _INPUT else node.value for node in nodes]
         if None not in known and (function := getattr(np, op.name.lower(), None)):
             with np.errstate(all="ignore"):
                 return self.node(float(function(*known)))
         simpler = _simpler(op, nodes, known) if op not in _ARITHMETIC or not _SPECIAL.isdisjoint(known) else None
-        return super().record(op, *nodes) if simpler is None else self.node(simpler)
+        return self._written(op, nodes, value) if simpler is None else self.node(simpler)
 
 
-def _simpler(op: Op, nodes: list[Node], known: list[float | None]) -> Any:
+def _simpler(op: Op, nodes: tuple[Node, ...], known: list[float | None]) -> Any:
     first, last = nodes[0], nodes[-1]
     match op, *known:
         case (Op.MULTIPLY, 0, _) | (Op.MULTIPLY, _, 0) | (Op.DIVIDE, 0, _):

@@ -15,6 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from priorly.kernels.opcodes import Op
 
 MOST_OPERATIONS = 200_000
+_CONSTANT = Op.CONSTANT  # looking a member of an enumeration up takes as long as recording a node
 
 
 class Untraceable(TypeError):
@@ -29,14 +30,16 @@ class Tape:
         self._known: dict[tuple[Any, ...], Node] = {}
 
     def record(self, op: Op, *operands: Any, value: float = 0.0) -> "Node":
-        nodes = tuple(map(self.node, operands))
-        key = (op, value.hex(), *[node.index for node in nodes])
-        if key not in self._known:
+        return self._written(op, tuple(map(self.node, operands)), value)
+
+    def _written(self, op: Op, nodes: tuple["Node", ...], value: float) -> "Node":
+        key = (op, *[node.index for node in nodes]) if nodes else (op, value.hex())
+        if (node := self._known.get(key)) is None:
             if len(self.nodes) == MOST_OPERATIONS:
                 raise Untraceable(f"it takes over {MOST_OPERATIONS:,} operations")
-            self._known[key] = Node(self, len(self.nodes), op, nodes, value)
-            self.nodes.append(self._known[key])
-        return self._known[key]
+            self._known[key] = node = Node(self, len(self.nodes), op, nodes, value)
+            self.nodes.append(node)
+        return node
 
     def node(self, value: Any) -> "Node":
         """A node or a plain number as a node."""
@@ -46,7 +49,7 @@ class Tape:
             return value
         if not isinstance(value, (float, int, np.bool_, numbers.Real)):
             raise Untraceable(f"it computes with a {type(value).__name__}")
-        return self.record(Op.CONSTANT, value=float(value))
+        return self._written(_CONSTANT, (), float(value))
 
     def inputs(self, count: int) -> list["Node"]:
         return [self.record(Op.INPUT, value=float(k)) for k in range(count)]
@@ -64,7 +67,7 @@ def _operator(op: Op, general: Any, reflected: bool = False) -> Any:
     """An arithmetic operator that spares plain operands NumPy's dispatch, which takes longer than the recording."""
 
     def method(node: "Node", other: Any) -> Any:
-        if type(other) not in (Node, float, int):
+        if type(other) not in (Node, float, int, np.float64):
             return general(node, other)
         return node.tape.record(op, other, node) if reflected else node.tape.record(op, node, other)
 
