@@ -80,6 +80,7 @@ CROWDS = {
     "a few answers from each": lambda: workers(800, 600, 5, 4, clarity=2, habits=0.5),
     "misleading items": lambda: workers(1500, 40, 7, 2, clarity=1.8, misleading=1, habits=0.5),
     "misleading items of many labels": lambda: workers(1500, 20, 6, 200, clarity=8, misleading=1.5),
+    "good judges and a few hard items": lambda: workers(4000, 8, 8, 2, seed=192, clarity=4.5, misleading=1.2),
     "five judges with habits": lambda: workers(1500, 5, 5, 3, clarity=4, misleading=1.2, habits=1),
 }
 
@@ -152,6 +153,12 @@ def test_where_two_experts_could_be_the_family_both_sets_are_named():
 def test_a_large_batch_of_near_copies_does_not_pass_for_the_truth():
     crowd = panel(1000, [0.85, 0.85, 0.8] + [0.7] * 25, family=range(3, 28), follows=0.95)
     assert crowd.score(pr.fuse(crowd.answers)) == approx((0.92, 0.92), abs=0.03)
+
+
+def test_a_whole_panel_that_finds_the_same_items_hard_is_no_family():
+    for seed in range(5):
+        concerns = pr.fuse(workers(1500, 7, 7, 2, seed, clarity=4, misleading=1.3).answers).concerns
+        assert "agree too often" not in " ".join(concerns)
 
 
 def test_sources_that_never_differ_are_a_concern():

@@ -15,7 +15,7 @@ EXAMPLES = """\b
 Examples:
   priorly fuse labels.csv --item image --source rater --answer label --output fused.csv --report raters.html
   priorly fuse verdicts.csv --known checked.csv --group small=ours --group large=ours
-  priorly fuse two.csv --reliability ann=0.9 --reliability bob=0.7 --prior yes=0.1 --prior no=0.9
+  priorly fuse two.csv --reliability first=0.9 --reliability second=0.7 --prior yes=0.1 --prior no=0.9
   priorly fuse gauges.csv --answer reading --method normal
 """
 

@@ -58,7 +58,14 @@ class Meetings:
             right = verdict.accuracy[self.sources]
             agreement = np.outer(right, right) + np.outer(1 - right, 1 - right) / (labels - 1)
         beyond_doubt = self._rates < 1 - agreement - _MARGIN * (1 - prevalence @ prevalence)
-        return self._rarer(1 - agreement, 1 - _KINSHIP) & beyond_doubt
+        return self._set_apart(self._rarer(1 - agreement, 1 - _KINSHIP) & beyond_doubt)
+
+    def _set_apart(self, pairs: Pairs) -> Pairs:
+        """Hard items make all sources agree more. It takes two outsiders to tell a family from that, short of copies."""
+        for members in self.linked(pairs, np.arange(self.sources.max(initial=0) + 1, dtype=np.int32)):
+            if len(members) > len(self.sources) - 2:
+                pairs = pairs & (self.within(SAME) | ~self.among(members))
+        return pairs
 
     def _rarer(self, rate: Floats, share: float) -> Pairs:
         """The pairs that differ at less than this share of a rate, and not by chance (Chernoff's bound)."""

@@ -48,8 +48,8 @@ def fuse(
     their errors. The methods "majority" and "dawid-skene" are for comparison, and "normal" is for measured values.
     `rng` sets the order in which members stand for their family while reliabilities are learned.
 
-    >>> said = {"item": [1, 1], "source": ["ann", "bob"], "answer": ["yes", "no"]}
-    >>> round(fuse(said, reliability={"ann": 0.9, "bob": 0.7})[1]["yes"], 3)
+    >>> said = {"item": [1, 1], "source": ["first", "second"], "answer": ["yes", "no"]}
+    >>> round(fuse(said, reliability={"first": 0.9, "second": 0.7})[1]["yes"], 3)
     0.794
     """
     if method not in METHODS:

@@ -6,20 +6,23 @@ Arrays are indexed by source (s), label said (l), true label (t) and kind of ite
 import numpy as np
 
 from priorly.frames.arrays import Floats
+from priorly.fusion.coding import Flags
 from priorly.fusion.given import Given
 from priorly.fusion.rounds import Counts, Model
 from priorly.fusion.scoring import pooled_accuracy
 from priorly.fusion.verdict import BORROWED
 
 _EACH_LABEL = 2.0  # answers' worth of the expected that a source's use of each label starts from
+_OUTVOTED = 2.0  # times as many answers for another label
 _NEVER_SURE = 0.02  # a clean record would otherwise count at every level, and make a source infallible
 
 
 def estimate(given: Given, counts: Counts) -> Model:
     """Whether a source is right depends on the kind of item. What it says when it is wrong does not."""
-    said = np.einsum("sltk->slt", counts.said)
+    by_kind = counts.said * _true_to_their_label(counts.said) if counts.said.shape[3] > 1 else counts.said
+    said = np.einsum("sltk->slt", by_kind)
     expected = _expected_confusions(said)
-    accuracy, mistakes = _accuracies(counts.said, np.einsum("stt->st", expected)), _mistakes(said, expected)
+    accuracy, mistakes = _accuracies(by_kind, np.einsum("stt->st", expected)), _mistakes(said, expected)
     stated = ~np.isnan(given.reliability)
     accuracy[stated], mistakes[stated] = given.reliability[stated, None, None], 1 / (len(counts.items) - 1)
     likelihoods = mistakes[..., None] * (1 - accuracy)[:, None]
@@ -32,6 +35,16 @@ def free_parameters(counts: Counts) -> float:
     met, labels = np.einsum("sltk->st", counts.said), len(counts.items)
     wrong = met - np.einsum("sttk->st", counts.said)
     return (met / (met + BORROWED)).sum() + (labels - 2) * (wrong / (wrong + _EACH_LABEL * (labels - 1))).sum()
+
+
+def _true_to_their_label(said: Floats) -> Flags:
+    """As (true, kinds): false for a kind that has drifted onto another label's items, and must start afresh.
+
+    The evidence cannot object to such drift. It shows in answers that favour another label and resemble that label's.
+    """
+    pooled, labels = said.sum(axis=0), np.arange(said.shape[1])[:, None]
+    likeness = np.einsum("ltk,lo->otk", pooled, np.log(_over_said(pooled.sum(axis=2) + 1)))
+    return (_OUTVOTED * np.einsum("ttk->tk", pooled) >= pooled.max(axis=0)) | (likeness.argmax(axis=0) == labels)
 
 
 def _expected_confusions(said: Floats) -> Floats:
