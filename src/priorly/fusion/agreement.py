@@ -61,7 +61,7 @@ class Meetings:
         return self._set_apart(self._rarer(1 - agreement, 1 - _KINSHIP) & beyond_doubt)
 
     def _set_apart(self, pairs: Pairs) -> Pairs:
-        """Hard items make all sources agree more. It takes two outsiders to tell a family from that, short of copies."""
+        """Hard items make all sources agree more. Short of copies, a family needs two outsiders to stand out."""
         for members in self.linked(pairs, np.arange(self.sources.max(initial=0) + 1, dtype=np.int32)):
             if len(members) > len(self.sources) - 2:
                 pairs = pairs & (self.within(SAME) | ~self.among(members))
