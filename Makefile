@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench pictures
+.PHONY: demo test lint bench sweep pictures
 
 demo: .venv/installed  ## Run the main job on a simulated log, and leave build/demo/walk.html
 	mkdir -p build/demo
@@ -19,6 +19,9 @@ lint: .venv/installed-test .venv/installed-lint  ## Check style, types and the f
 
 bench: .venv-bench/installed  ## Time Priorly beside its peers; ONLY=word keeps the rows with that word
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python benchmarks/run.py $(ONLY)
+
+sweep: .venv-bench/installed  ## Time every verb and command at three sizes; ONLY=word as for bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python benchmarks/sweep.py $(ONLY)
 
 pictures: .venv/installed-test  ## Redraw the docs' pictures from the docs' own code
 	REDRAW_PICTURES=1 .venv/bin/python -m pytest -q tests/test_docs.py

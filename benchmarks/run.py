@@ -7,7 +7,7 @@ import importlib
 import sys
 
 import growth
-from timing import measure, readable
+from timing import measure, ratio, readable
 
 AREAS = "linear", "command", "nonlinear", "discrete", "beliefs", "fits", "fusion", "checks", "files", "field", "growth"
 
@@ -20,9 +20,8 @@ def row(case):
         else {"": measure(races)}
     )
     label, (ours, peer, theirs) = min(results.items(), key=lambda item: item[1][2] / item[1][0])
-    ratio = f"{theirs / ours:.{2 if theirs < ours else 1}f}x"
     goals = (f"{goal:g}x" if goal else "" for goal in (case.must, case.aim))
-    return " | ".join([case.name + label, readable(ours), f"{peer}, {readable(theirs)}", ratio, *goals])
+    return " | ".join([case.name + label, readable(ours), f"{peer}, {readable(theirs)}", ratio(theirs / ours), *goals])
 
 
 def main(arguments):

@@ -26,8 +26,7 @@ class Case:
     prepare: Callable[[], Race | dict[str, Race]]  # of several, the one with the lowest ratio is reported
 
 
-def measure(race):
-    """The best time of ours, and the name and best time of the fastest peer, in seconds per unit."""
+def check(race):
     answer = race.ours()
     for name, peer in race.peers.items():
         for ours, theirs in zip(answer, peer(), strict=True):
@@ -35,7 +34,11 @@ def measure(race):
             error = np.abs(ours[-len(theirs) :] - theirs).max() / (np.abs(theirs).max() or 1)
             if not error < race.tolerance:
                 raise SystemExit(f"{name} disagrees with Priorly by {error:.2g}")
-    del answer, ours, theirs
+
+
+def measure(race):
+    """The best time of ours, and the name and best time of the fastest peer, in seconds per unit."""
+    check(race)
     ways = {"": race.ours, **race.peers}
     best = dict.fromkeys(ways, np.inf)
     for _ in range(race.rounds):  # in turn, so that a busy moment slows all alike
@@ -51,3 +54,7 @@ def measure(race):
 def readable(seconds):
     unit, scale = next(pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)) if seconds >= pair[1])
     return f"{seconds / scale:.3g} {unit}"
+
+
+def ratio(value):
+    return f"{value:.2g}x" if value < 1 else f"{value:,.{int(value < 100)}f}x"

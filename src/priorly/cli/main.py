@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and how a run ends."""
 
+import atexit
 import gc
 import logging
 import sys
@@ -54,6 +55,7 @@ class _Notices(logging.Handler):
 def main() -> None:
     """Run the command line. Bad input ends it with status 2 and one message, and Ctrl-C with 130."""
     gc.set_threshold(200_000, 50)  # by default, a fifth of a short run goes on sweeping what its imports made
+    atexit.register(gc.freeze)  # and as much again on sweeping it at the exit
     log = logging.getLogger("priorly")
     log.setLevel(logging.INFO)
     log.handlers = [_Notices()]
