@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -28,7 +29,7 @@ def test_a_page_runs(page, run, capfd, monkeypatch):
             exec(code, names)
             printed = capfd.readouterr().out
         elif language == "sh" and code.startswith("priorly "):
-            printed = run(code.replace("\\\n", "").removeprefix("priorly ")).out
+            printed = run("", *shlex.split(code.replace("\\\n", ""))[1:]).out
         elif language == "text":
             assert code.split() == printed.split(), printed
     pyplot.close("all")
