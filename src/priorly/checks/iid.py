@@ -11,7 +11,7 @@ from priorly.checks.causes import root_causes
 from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats, Seed, frozen, generator, refuse_infinite
-from priorly.frames.tables import Table, column_numbers, is_table, wrapped
+from priorly.frames.tables import Table, column_numbers, is_table
 from priorly.statistics.battery import KINDS, graded, judge_series
 from priorly.statistics.serial import inflation
 from priorly.summary import Summarised, Summary, counted, plus_minus
@@ -108,7 +108,7 @@ def _read(values: Any) -> tuple[Floats, str]:
         if len((table := Table(values)).names) != 1:
             raise InputError(f"values must be one column, and this table has {len(table.names)}")
         values = table.values(name := table.names[0])
-    series = np.array(column_numbers(wrapped(values), "values"), float)
+    series = np.array(column_numbers(values, "values"), float)
     if series.ndim == 0 or series.size != len(series):
         raise InputError(f"values must be one series of numbers, not an array of shape {series.shape}")
     refuse_infinite(series, "values")

@@ -143,7 +143,7 @@ class StateSpaceModel(Model):
             columns = [column_numbers(wrapped(inputs[name]), name) if mapped else table.numbers(name) for name in names]
         else:
             names = list(dict.fromkeys(sum(self.taken_from(lambda name: False), ())))
-            values = column_numbers(wrapped(inputs), "inputs")
+            values = column_numbers(inputs, "inputs")
             values = values[:, None] if values.ndim == 1 else values
             if values.shape[-1:] != (len(names),):
                 raise InputError(f"inputs has shape {values.shape}, but must have a column for each of {names}")

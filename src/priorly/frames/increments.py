@@ -9,7 +9,7 @@ import numpy as np
 
 from priorly.errors import InputError, unknown
 from priorly.frames.logs import Columns, Log
-from priorly.frames.tables import Table, column_numbers, is_table, match_name, plain_name, wrapped
+from priorly.frames.tables import Table, column_numbers, is_table, match_name, plain_name
 
 
 def among_inputs(data: Any, inputs: Any, increments: Any) -> tuple[Any, Any, Sequence[str] | int]:
@@ -21,7 +21,7 @@ def among_inputs(data: Any, inputs: Any, increments: Any) -> tuple[Any, Any, Seq
     if not isinstance(next(iter(names)), str):
         if is_table(data) or is_table(inputs):
             raise InputError("increments must be names of columns, since they go with a table")
-        parts = [column_numbers(wrapped(part), "inputs") for part in (inputs, increments) if part is not None]
+        parts = [column_numbers(part, "inputs") for part in (inputs, increments) if part is not None]
         parts = [part[:, None] if part.ndim == 1 else part for part in parts]
         if parts[0].shape[:-1] != parts[-1].shape[:-1]:
             raise InputError(f"increments has shape {parts[-1].shape}, but inputs has {parts[0].shape}")

@@ -48,7 +48,7 @@ def read_log(
 
 
 def _from_array(data: Any, needs: Needs, time: Any, inputs: Any) -> Log:
-    readings, symbols = coded_labels(wrapped(data)) if needs.labels else (column_numbers(wrapped(data), "data"), None)
+    readings, symbols = coded_labels(wrapped(data)) if needs.labels else (column_numbers(data, "data"), None)
     given = readings.shape
     readings = readings[:, None] if readings.ndim == 1 else readings
     if readings.ndim not in (2, 3) or readings.shape[-1] != needs.measures:
@@ -68,7 +68,7 @@ def _from_array(data: Any, needs: Needs, time: Any, inputs: Any) -> Log:
         clock = read_clock(wrapped(time), "time")
         clock = Clock(_for_each_row(clock.stamps, shape, (), "time"), clock.origin, clock.zone)
     if needs.inputs:
-        values = column_numbers(wrapped(inputs), "inputs")
+        values = column_numbers(inputs, "inputs")
         values = values[:, None] if values.ndim == 1 and needs.inputs == 1 else values
         held = Columns(_for_each_row(values, shape, (needs.inputs,), "inputs"))
         refuse_infinite(values, "inputs")

@@ -15,28 +15,19 @@ from priorly.frames.arrays import as_numbers, not_a_number
 if TYPE_CHECKING:
     import polars as pl
 
-MISSING = (
-    "",
-    "na",
-    "n/a",
-    "nan",
-    "null",
-    "none",
-    "#n/a",
-    "<na>",
-    "n.a.",
-    "\\n",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    "?",
-    ".",
-)
+MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "n.a.", "\\n", *"-\u2013\u2014?.", "--")
 
 
 def is_table(data: Any) -> bool:
-    return type(data) is not np.ndarray and (isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data))
+    if type(data) in (np.ndarray, list):
+        return False
+    return isinstance(data, Mapping) or _own_kind(data) is not None or nw.dependencies.is_into_dataframe(data)
+
+
+def _own_kind(data: Any) -> "FrameKind | None":
+    """The two usual frames are read directly, since wrapping one takes longer than a small job does."""
+    library = type(data).__module__.partition(".")[0] if type(data).__name__ == "DataFrame" else ""
+    return FrameKind("pandas", data.index) if library == "pandas" else FrameKind() if library == "polars" else None
 
 
 def plain_name(name: Any) -> str:
@@ -63,7 +54,7 @@ class FrameKind:
 
     def build(self, columns: dict[str, Any]) -> Any:
         """A frame of arrays and of columns from `Table.kept`."""
-        native = {name: nw.to_native(column, pass_through=True) for name, column in columns.items()}
+        native = {name: each.to_native() if isinstance(each, nw.Series) else each for name, each in columns.items()}
         if self.backend == "pandas":  # pandas would align the columns by their own indexes
             native = {name: getattr(column, "array", column) for name, column in native.items()}
         frame = nw.from_dict(native, backend=self.backend).to_native()
@@ -77,6 +68,8 @@ class Table:
         self._columns: Any = data
         if isinstance(data, Mapping):
             self.names, self.kind = list(data), FrameKind()
+        elif kind := _own_kind(data):
+            self.names, self.kind = list(data.columns), kind
         else:
             try:
                 self._columns = frame = nw.from_native(data, eager_only=True)
@@ -91,13 +84,13 @@ class Table:
 
     def _column(self, name: Any) -> Any:
         name = self.name(name)
-        column = self._columns[name] if isinstance(self._columns, Mapping) else self._columns.get_column(name)
+        column = self._columns[name] if not isinstance(self._columns, nw.DataFrame) else self._columns.get_column(name)
         if isinstance(column, (str, Mapping)) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
             raise InputError(f"column {name!r} must be a sequence with one value for each row")
         self._first = first, rows = self._first or (name, len(column))
         if len(column) != rows:
             raise InputError(f"column {name!r} has {len(column)} rows, but column {first!r} has {rows}")
-        return wrapped(column)
+        return column
 
     def numbers(self, name: Any) -> NDArray[Any]:
         """A column as numbers, with NaN for blanks. Plain numbers are not copied."""
@@ -105,7 +98,7 @@ class Table:
 
     def kept(self, name: Any) -> Any:
         """A column as it came, safe from later changes to the table."""
-        column = self._column(name)
+        column = wrapped(self._column(name))
         if isinstance(self._columns, Mapping):
             return nw.from_native(
                 as_polars(column.copy() if isinstance(column, np.ndarray) else column), series_only=True
@@ -115,8 +108,9 @@ class Table:
         return column
 
     def values(self, name: Any) -> Any:
-        """A column as a Narwhals series, or as the sequence that a dict holds."""
-        return self._column(name)
+        """A column as a Narwhals series, an array of plain numbers, or the sequence that a dict holds."""
+        column = self._column(name)
+        return wrapped(column) if (values := plain_numbers(column)) is None else values
 
 
 def wrapped(column: Any) -> Any:
@@ -126,9 +120,19 @@ def wrapped(column: Any) -> Any:
     return nw.from_native(column, series_only=True, pass_through=True)
 
 
+def plain_numbers(column: Any) -> NDArray[Any] | None:
+    """The array in a series of the usual floats or whole numbers, which needs no wrapping. Otherwise None."""
+    if type(column).__name__ != "Series" or str(column.dtype).lower() not in ("float64", "int64"):
+        return None
+    values = column.to_numpy()
+    return values if values.dtype.kind == str(column.dtype)[0].lower() else None
+
+
 def column_numbers(column: Any, name: str) -> NDArray[Any]:
     """A series or any sequence as numbers."""
-    if not isinstance(column, nw.Series):
+    if (values := plain_numbers(column)) is not None:
+        return values.astype(float, copy=False)
+    if not isinstance(column := wrapped(column), nw.Series):
         return as_numbers(column, name)
     kind = column.dtype
     if kind.is_temporal():

@@ -80,7 +80,7 @@ class Source(NamedTuple):
 def _numbers(values: Any, name: str) -> Floats:
     """A copy."""
     return np.array(
-        values if type(values) is np.ndarray and values.dtype.kind == "f" else column_numbers(wrapped(values), name),
+        values if type(values) is np.ndarray and values.dtype.kind == "f" else column_numbers(values, name),
         float,
     )
 

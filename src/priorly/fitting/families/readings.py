@@ -209,7 +209,7 @@ def _mark(mark: Any, name: str, values: Floats) -> Floats | None:
     """Counts or a mask as numbers, with one for each row. It may be blank only where the reading is."""
     if mark is None:
         return None
-    found = np.asarray(column_numbers(wrapped(mark), name), float)
+    found = np.asarray(column_numbers(mark, name), float)
     if found.shape != values.shape[:1]:
         raise InputError(f"{name} must have one value for each of the {len(values):,} rows, not shape {found.shape}")
     sound = (found >= 0) & (found < LARGEST) if name == "counts" else (found == 0) | (found == 1)
