@@ -59,6 +59,8 @@ def test_a_function_that_needs_numbers_one_by_one_says_so():
 def test_a_function_of_all_the_points_together_is_not_taken_for_one_of_each():
     fit = pr.fit_curve(lambda x, a, b: a + b * (x - np.mean(x)), X, Y, {"a": 0, "b": 0})
     assert fit.params == approx({"a": Y.mean(), "b": stats.linregress(X, Y).slope})
+    with pytest.raises(pr.InputError, match="all its points together"):
+        fit.at(3)
 
 
 def test_a_remembered_tape_is_not_used_for_a_function_that_has_changed():
@@ -282,6 +284,7 @@ def test_the_command_calibrates_groups_and_reads_unknowns(run):
             ),
             2,
         ),
+        (lambda: pr.fit_curve(lambda x, a, b: a + b * (x - x[0]), X[::-1], Y, LINE), 2),
         (lambda: pr.fit(pr.Bernoulli, [1, 1, 1]), 1),
         (lambda: pr.fit(pr.MultivariateNormal, np.c_[X, Y, NOISE]), 2),
     ],

@@ -271,6 +271,7 @@ def test_a_doubtful_fit_says_why(concern, family, y, options):
         ("row 1: counts holds a blank", pr.Normal, [1, 2, 3], {"counts": [1, None, 1]}),
         ("row 0: a reading cannot be both", pr.Normal, [1, 2], {"left_censored": [1, 0], "right_censored": [1, 0]}),
         ("row 3: data holds 86.9", lambda top: pr.Uniform(0, top), YIELDS, {"start": {"top": 85}}),
+        ("row 0: data holds 78.2", pr.Uniform, YIELDS, {"fixed": {"low": 80}}),
         ("no readings", pr.Normal, [np.nan], {}),
         ("is constant", pr.Gamma, [2, 2, 2], {}),
         ("every reading", pr.Exponential, [2, 3], {"right_censored": [1, 1]}),
@@ -323,3 +324,6 @@ def test_the_command_ranks_families_and_counts_blanks_and_survivors(run):
     assert "1 blank row" in run(line).out and pd.read_csv("ranks.csv").family[0] == "Weibull"
     assert "line 2: column 'Hours' holds" in run("fit motors.csv --measure hours --family Beta", status=2).err
     assert "--prior needs --family" in run("fit motors.csv --measure hours --prior a=1+-1", status=2).err
+    assert json.loads(run("fit motors.csv --measure running --family Bernoulli --json").out)["readings"] == sum(
+        hours > 110
+    )

@@ -69,8 +69,9 @@ def command(
             if family is None and len(measure) == 1:
                 _refuse("needs --family or --curve", start=start, set=settings, prior=prior, bound=bound)
             make = _family(family, len(measure))
-            wanted = Wanted(numbers=[*measure, *filter(None, [counts])], either=[*filter(None, flags.values())])
-            table = read(file, wanted, spelling)
+            either = [*filter(None, flags.values()), *(measure if _is_yes_or_no(make) else ())]
+            numbers = [name for name in (*measure, counts) if name and name not in either]
+            table = read(file, Wanted(numbers=numbers, either=either), spelling)
             with table.naming_rows():
                 result = _fit_family(table, make, measure, counts, flags, asked)
         else:
@@ -145,6 +146,10 @@ def _family(name: str | None, columns: int) -> Any:
     return found
 
 
+def _is_yes_or_no(family: Any) -> bool:
+    return family is not None and family.__name__ == "Bernoulli"
+
+
 def _fit_family(
     table: "Sheet", make: Any, measures: list[str], counts: str | None, flags: dict[str, Any], asked: dict[str, Any]
 ) -> Any:
@@ -152,21 +157,22 @@ def _fit_family(
     from priorly.workflows.ranking import rank_families
 
     tasks.start("Fitting")
-    options = {name: _flags(table, column) for name, column in flags.items() if column}
+    options = {name: _truths(table, column).fill_null(0) for name, column in flags.items() if column}
     options |= {"measures": measures, "counts": counts}
-    return rank_families(table.frame, **options) if make is None else fit(make, table.frame, **asked, **options)
+    frame = table.frame.with_columns(_truths(table, measures[0])) if _is_yes_or_no(make) else table.frame
+    return rank_families(frame, **options) if make is None else fit(make, frame, **asked, **options)
 
 
-def _flags(table: "Sheet", name: str) -> Any:
-    """A column of 1 and 0, or of words for them. A blank is 0, as people mark only the censored readings."""
+def _truths(table: "Sheet", name: str) -> Any:
+    """A column of 1 and 0, or of words for them, as numbers."""
     column = table.frame[table.name(name)]
     if column.dtype.is_numeric():
-        return column.fill_null(0)
-    words = column.cast(str).str.strip_chars().str.to_lowercase().fill_null("0")
-    if (odd := ~words.is_in(list(_TRUTH))).any():
+        return column
+    words = column.cast(str).str.strip_chars().str.to_lowercase()
+    if (odd := words.is_not_null() & ~words.is_in(list(_TRUTH))).any():
         row = odd.arg_true()[0]
         raise InputError(f"column {column.name!r} holds {column[row]!r}, where 1 or 0, true or false should be", row)
-    return words.replace_strict(_TRUTH)
+    return words.replace_strict(_TRUTH, default=None)
 
 
 def _fit_curve(

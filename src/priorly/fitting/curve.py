@@ -14,6 +14,7 @@ from priorly.fitting.curves.points import Source, read
 from priorly.fitting.curves.problem import CurveProblem
 from priorly.fitting.curves.residuals import Layout, Residuals
 from priorly.fitting.curves.result import CurveFit
+from priorly.fitting.curves.solving import solve
 from priorly.fitting.priors import Prior
 from priorly.formulas.parsing import Formula
 from priorly.frames.arrays import Floats, number
@@ -60,7 +61,7 @@ def fit_curve(
         call = Call(function, source.form, tuple(layout.names), asked.fixed)
         curve = curve_of(call, points.x, values[layout.places(0)].tolist(), points.sizes)
         problem = CurveProblem(Residuals(curve, points, layout), box, prior)
-        if (solution := problem.solve(values)) is None:
+        if (solution := solve(problem, values)) is None:
             raise _undefined(problem, values, source)
     title = (
         f

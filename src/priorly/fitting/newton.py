@@ -33,6 +33,7 @@ def maximise(objective: Objective, start: Floats, exact: Callable[[Floats], Deri
     """Climb from `start`. The objective is minus infinity where it is undefined."""
     position, (height,) = start, objective([start])
     differences, curvature = np.full(len(start), _WIDEST_DIFFERENCE / 3), np.zeros((len(start), len(start)))
+    promised = 0.0
     for _ in range(MOST_ROUNDS):
         slope, curvature = exact(position) if exact else differenced(objective, position, height, differences)
         if not np.isfinite(curvature).all():
@@ -42,8 +43,10 @@ def maximise(objective: Objective, start: Floats, exact: Callable[[Floats], Deri
             continue
         used, differences = differences, differences if exact else _differences_for(curvature)
         step = _step(slope, curvature)
-        promised = slope @ step / 2
+        promised, before = float(slope @ step) / 2, promised
         last = promised < (GAIN / 100 if exact else GAIN) and np.abs(step).max() < 0.5
+        # With exact derivatives the error squares at each round, which shows when one more would add nothing.
+        last = last or (exact is not None and np.abs(step).max() < 1e-4 and promised**3 < min(1e-12, 1e-11 * before**2))
         rounding = 1e-12 * abs(height) if last and exact else 0.0
         for shrink in 0.25 ** np.arange(1 if last else 12):
             trial = np.clip(position + shrink * step, -_FURTHEST, _FURTHEST)

@@ -66,10 +66,13 @@ def _mixed_tables(tables: Sequence[Table]) -> Table:
 
 def _mixed_densities(parts: Sequence[Any]) -> Belief | None:
     def log_weight(x: Floats) -> Floats:
-        return np.logaddexp.reduce([np.fmax(part._log_density(x), -math.inf) for part in parts])
+        logs = np.fmax([part._log_density(x) for part in parts], -math.inf)
+        top = np.nan_to_num(logs.max(axis=0), neginf=0)
+        return top + np.log(np.exp(logs - top).sum(axis=0))
 
     low, high = min(part.support[0] for part in parts), max(part.support[1] for part in parts)
-    if any(part.support != (low, high) for part in parts):  # each edge is a step, which no polynomial follows
+    # No polynomial follows a step at each part's own edge, or the rounding of what is piled up against 1.
+    if math.isfinite(high) or any(part.support != (low, high) for part in parts):
         return None
     landmarks = np.unique(np.median([part.at_scores(np.linspace(-6, 6, 9)) for part in parts[:16]], axis=0))
     if len(landmarks) < 5:

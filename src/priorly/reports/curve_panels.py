@@ -67,7 +67,7 @@ def _draw_curves(fit: CurveFit, unknowns: Sequence[Unknown], ax: Axes) -> None:
         grid = np.linspace(span.min(), span.max(), 400)
         if least and span.max() > least:
             grid = np.union1d(grid, np.geomspace(max(least / 10, span.min()), span.max(), 400))
-        _draw_bands(curve, grid if curve.curve.pointwise else np.sort(points.x[0]), colour, label, len(groups) == 1, ax)
+        _draw_bands(curve, grid if curve.takes_any_x() else points.x[0], colour, label, len(groups) == 1, ax)
         _draw_points(points.at(_thinned(points.x[0], fit.scores[rows])), READING if label is None else colour, ax)
     for each in unknowns:
         (low, high), middle, level = each.belief.interval(), each.belief.quantile(0.5), np.mean(each.readings)
@@ -86,7 +86,7 @@ def _draw_curves(fit: CurveFit, unknowns: Sequence[Unknown], ax: Axes) -> None:
 
 
 def _draw_bands(curve: Calibration, x: Floats, colour: Any, label: Any, alone: bool, ax: Axes) -> None:
-    values, stderr = curve.spread([x])
+    x, values, stderr = np.array([x, *curve.spread([x])])[:, np.argsort(x)]
     ax.plot(x, values, color=colour, label="fit" if label is None else literal(label))
     y, reach = curve.points.y, curve.widening()
     bands = [(np.hypot(stderr, curve.noise_at(x)), 0.12, "95% of new readings")] * alone

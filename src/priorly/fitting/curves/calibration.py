@@ -34,6 +34,17 @@ class Calibration(NamedTuple):
         with np.errstate(all="ignore"):
             return self.curve.values(x, list(self.params))
 
+    def takes_any_x(self) -> bool:
+        """Not so for a function of all the points together, such as one of x - x[0]."""
+        if self.curve.pointwise:
+            return True
+        whole = self.values(self.points.x)
+        try:
+            parts = [(self.values(self.points.at(rows).x), whole[rows]) for rows in (slice(1), slice(-1, None))]
+        except (InputError, IndexError):
+            return False
+        return all(np.allclose(*pair, rtol=0, atol=1e-6 * np.abs(whole).max()) for pair in parts)
+
     def slopes(self, x: Sequence[Floats]) -> tuple[Floats, Floats]:
         """The curve at some points, and its derivatives there as (points, parameters)."""
         with np.errstate(all="ignore"):

@@ -10,7 +10,6 @@ import numpy as np
 from priorly.fitting.curves.triangles import System
 from priorly.frames.arrays import Floats
 
-MOST_STEPS = 2000
 _ROUNDING = 4e-16
 _CLOSE, _NEGLIGIBLE = 1e-8, 1e-15  # squared distances from the minimum, in standard errors
 
@@ -43,6 +42,7 @@ class Style(NamedTuple):
     boldness: float = 1.0  # how far the first step may go, as a share of the start
     linear: Any = None  # the entries to solve for exactly after each step (variable projection)
     rough: bool = False  # a start for another search need only come within a standard error
+    most_steps: int = 2000
 
 
 PLAIN = Style()
@@ -57,7 +57,7 @@ def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, 
     if (here := linearise(start)) is None:
         return None
     region, before, held = _Region(here, style), math.inf, None
-    for steps in range(MOST_STEPS):
+    for steps in range(style.most_steps):
         values, system = here.values, here.system
         if box and (held := _held(system, values, *box)).any():
             system = system.without(held)
@@ -92,7 +92,7 @@ def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, 
         elif not size > error:
             return Bottom(values, here, held, left <= 1e-4 * here.unit + noise, steps)
         region.learn(here, size, share)
-    return Bottom(here.values, here, held, False, MOST_STEPS)
+    return Bottom(here.values, here, held, False, style.most_steps)
 
 
 def _length(vector: Floats) -> float:

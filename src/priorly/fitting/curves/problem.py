@@ -1,7 +1,7 @@
-"""The least-squares surface of a curve, with any priors, and the search for its best point."""
+"""The least-squares surface of a curve, with any priors."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -15,11 +15,9 @@ from priorly.fitting.curves.triangles import System
 from priorly.fitting.estimate import Estimate
 from priorly.fitting.priors import Prior
 from priorly.frames.arrays import Floats
-from priorly.statistics.moments import spread_evenly
 from priorly.statistics.tails import normal_size
 
-_SAMPLE, _MOST_NOISE_ROUNDS = 1 << 12, 200
-_EASY = 12  # steps: a start that is further off than this may have led to the wrong valley
+_MOST_NOISE_ROUNDS = 200
 
 
 class Solution(NamedTuple):
@@ -79,7 +77,7 @@ class CurveProblem:
         low, high = np.array(self.limits).T.copy()
         low[held] = high[held] = values[held]
         with np.errstate(all="ignore"):
-            bottom = replace(self, box=(low, high))._descended(values, PLAIN)
+            bottom = replace(self, box=(low, high)).descended(values, Style(most_steps=100))
         found = bottom[0].values if bottom else values
         return found, self.height(found)
 
@@ -91,7 +89,8 @@ class CurveProblem:
     def unaided(self, estimate: Estimate) -> tuple[Self, Estimate]:
         alone = replace(self, prior=Prior(None, [], []))
         with np.errstate(all="ignore"):
-            return alone, found.estimate if (found := alone.solve(estimate.values)) else estimate
+            found = alone.descended(estimate.values, PLAIN)
+            return alone, alone.solution(*found).estimate if found else estimate
 
     def _local(self, noise: float, values: Floats) -> Local | None:
         if (found := self.residuals.system(values)) is None:
@@ -109,7 +108,7 @@ class CurveProblem:
     def _noise(self, values: Floats) -> float:
         return 1.0 if self.stated else math.sqrt(self.squares(values) / self.freedom)
 
-    def _descended(self, values: Floats, style: Style) -> tuple[Bottom, float] | None:
+    def descended(self, values: Floats, style: Style) -> tuple[Bottom, float] | None:
         """The bottom and the noise there, or None if the start is undefined. The noise sets a prior's weight."""
         weighs = bool(self.prior) and not self.stated
         noise = self._noise(values) if weighs else 1.0
@@ -125,90 +124,29 @@ class CurveProblem:
                 return bottom, noise
         return bottom and (bottom._replace(converged=False), noise)
 
-    def solve(self, start: Floats) -> Solution | None:
-        """None if the curve is undefined at the start. A search that is long or ends badly is checked by others."""
-        near = self._on_sample(start) or self._with_exact_x(start)
-        best = self._solution(near.estimate.values, PLAIN) if near and near.sound else None
-        if best and best.sound and (self.residuals.points.x_sd is None or best.plausible):
-            return best
-        for style in self._styles(start):
-            if (found := self._solution(start, style)) is None:
-                continue
-            if best is None or self._better(found, best):
-                best = found
-            if best.sound and (style is not PLAIN or (best.steps <= _EASY and best.plausible)):
-                break
-        return best
-
-    def _better(self, found: Solution, best: Solution) -> bool:
-        gain = self.height(found.estimate.values) - self.height(best.estimate.values)
-        if self.squares(best.estimate.values) <= self.rounding or abs(gain) <= 1e-4:
-            return (
-                found.sound
-                and not best.sound
-                and self.squares(found.estimate.values) <= 1.001 * self.squares(best.estimate.values) + self.rounding
-            )
-        return gain > 0
-
-    @property
-    def rounding(self) -> float:
-        """A sum of squares that tells of nothing but rounding."""
-        y, sd = self.residuals.points.y, self.residuals.points.sd
-        return 1e-22 * float(np.square(y if sd is None else y / sd).sum())
-
-    def _on_sample(self, start: Floats) -> Solution | None:
-        """The solution for a few of many points, which is quick and close."""
-        curve, points, layout = self.residuals.curve, self.residuals.points, self.residuals.layout
-        if len(points.y) <= 8 * _SAMPLE or not curve.pointwise or layout.split:
-            return None
-        some = Residuals(curve, points.at(spread_evenly(len(points.y), _SAMPLE)), layout)
-        return replace(self, residuals=some).solve(start)
-
-    def _with_exact_x(self, start: Floats) -> Solution | None:
-        """The solution if x had no errors. With them, even a straight line can have a second, worse minimum."""
-        curve, points, layout = self.residuals.curve, self.residuals.points, self.residuals.layout
-        if points.x_sd is None:
-            return None
-        return replace(self, residuals=Residuals(curve, points._replace(x_sd=None), layout))._solution(
-            start, Style(rough=True)
-        )
-
-    def _styles(self, start: Floats) -> Iterator[Style]:
-        yield PLAIN
-        linear = self.residuals.linear(start) & np.isinf(self.limits).all(axis=1)
-        if not linear.all():
-            yield from [Style(0.5, linear)] * bool(linear.any()) + [Style(0.01)]
-
-    def _solution(self, start: Floats, style: Style) -> Solution | None:
-        if (found := self._descended(start, style)) is None:
-            return None
-        (values, local, held, converged, steps), noise = found
-        system, norms, grain = local.system, local.norms, self.residuals.curve.grain
+    def solution(self, bottom: Bottom, noise: float) -> Solution:
+        """The errors at the end of a descent."""
+        system, norms, held = bottom.local.system, bottom.local.norms, bottom.held
         if held is not None and held.any():
             system, norms = system.without(held), np.where(held, 1, norms)
-        stderr = system.stderr()
-        # Where columns are alike to within rounding, a ridge keeps those apart from the entries that the data do tell.
-        if not max((stderr * norms).tolist()) < 1e-4 / grain or not system.pivots().all():
+        stderr, grain = system.stderr(), self.residuals.curve.grain
+        if all(0 < each < 1e-4 / grain for each in (stderr * norms).tolist()):
+            stderr *= noise
+        else:  # some columns are alike but for rounding, and a ridge keeps them apart from those that the data do tell
             norms = np.where(norms > 0, norms, 1)
             system = system.with_diagonal(1e3 * grain * norms)
             stderr = system.stderr()
-            stderr[~(stderr * norms < 3e-5 / grain)] = math.inf
-        plausible = not self.stated or local.unit < 1 + 6 / math.sqrt(max(self.freedom, 1))
-        stderr = np.where(stderr < math.inf, stderr * noise, math.inf)
+            stderr = np.where(stderr * norms < 3e-5 / grain, stderr * noise, math.inf)
         if held is not None:
             stderr[held] = math.nan
-        return Solution(
-            Estimate(values, stderr, partial(_cov, system.cov, stderr, noise), converged),
-            system,
-            noise,
-            steps,
-            plausible,
-        )
+        estimate = Estimate(bottom.values, stderr, partial(_cov, system.cov, stderr, noise), bottom.converged)
+        plausible = not self.stated or bottom.local.unit < 1 + 6 / math.sqrt(max(self.freedom, 1))
+        return Solution(estimate, system, noise, bottom.steps, plausible)
 
 
 def _cov(unit_cov: Callable[[], Floats], stderr: Floats, noise: float) -> Floats:
     cov = unit_cov() * (noise * noise)
-    if not math.isfinite(stderr.sum()):
+    if not math.isfinite(sum(stderr.tolist())):
         loose, held = np.isinf(stderr), np.isnan(stderr)
         cov[loose], cov[:, loose] = 0, 0
         cov[held], cov[:, held], cov[loose, loose] = math.nan, math.nan, math.inf

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Layout:
     def params(self, values: Floats) -> list[Any]:
         """A number for each parameter, or an array with one for each group."""
         if not self.split:
-            return list(values)
+            return [values[k] for k in range(len(values))]  # NumPy's numbers, which divide by 0 without an error
         count = len(self.groups)
         return [values[at : at + count] if k in self.split else values[at] for k, at in enumerate(self._firsts)]
 
@@ -130,31 +130,43 @@ class Residuals:
         """How far each x has to move, and the curve's slope there, by secant steps for all points at once."""
         (x,), y, ratio = points.x, points.y, x_sd / sd
 
-        def state(score: Floats) -> Floats:
+        def moved(score: Floats) -> _Move:
             value, slope = self.curve.along(x + score * x_sd, params, points.sizes)
             error, steep = (y - value) / sd, slope * ratio
-            return np.array(
-                [score, error * error + score * score, error * steep - score, 1 + steep * steep, slope + 0 * x]
-            )
+            return _Move(score, error * error + score * score, error * steep - score, slope)
 
-        now = state(np.zeros(len(y)))
-        enough = (
-            1e-7
-            + 1e3 * self.curve.grain * np.sqrt(now[1].max())
-            + 1e-15 * np.abs(x / np.where(x_sd > 0, x_sd, math.inf)).max()
-        )
-        step = now[2] / now[3]
+        now = moved(np.zeros(len(y)))
+        bend = 1 + np.square(now.slope * ratio)
+        step, least_bend = now.pull / bend, bend / 10
+        enough = 1e-7 + 1e3 * self.curve.grain * math.sqrt(now.cost.max()) + self._x_grain
         for _ in range(_MOST_ROUNDS):
             if not np.abs(step).max() > enough:
                 break
-            new = state(now[0] + step)
-            bend = np.fmax((now[2] - new[2]) / step, new[3] / 5)
-            better = new[1] <= now[1] + 1e-9 * (1 + now[1])
-            if better.all():
-                now, step = new, new[2] / bend
-            else:
-                now, step = np.where(better, new, now), np.where(better, new[2] / bend, step / 4)
-        return now[0] * x_sd, now[4]
+            new = moved(now.score + step)
+            onward, worse = (
+                new.pull / np.fmax((now.pull - new.pull) / step, least_bend),
+                ~(new.cost <= 1.000000001 * now.cost + 1e-9),
+            )
+            if worse.any():
+                new = _Move(*(np.where(worse, old, each) for old, each in zip(now, new, strict=True)))
+                onward = np.where(worse, step / 4, onward)
+            now, step = new, onward
+        return now.score * x_sd, now.slope
+
+    @cached_property
+    def _x_grain(self) -> float:
+        """How finely an x can move, in its sds."""
+        x_sd: Any = self.points.x_sd
+        return 1e-15 * float(np.abs(self.points.x[0] / np.where(x_sd > 0, x_sd, math.inf)).max())
+
+
+class _Move(NamedTuple):
+    """Each x moved by so many of its sds."""
+
+    score: Floats
+    cost: Floats
+    pull: Floats  # minus half the cost's derivative
+    slope: Floats  # of the curve
 
 
 def _products(columns: Floats) -> Floats:

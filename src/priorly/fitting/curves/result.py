@@ -135,18 +135,27 @@ class CurveFit(Fit):
         labels, freedom = [problem.labels[place] for place in places], math.inf if problem.stated else self.dof
         return Calibration(problem.residuals.curve, labels, self._estimate.values[places], root, freedom, points, noise)
 
+    def _anywhere(self, group: Any) -> Calibration:
+        if not (curve := self.calibration(group)).takes_any_x():
+            raise InputError("f depends on all its points together, as x - x[0] does, so it has no value at a new x")
+        return curve
+
     @property
     def model(self) -> Callable[..., Any]:
         """The fitted curve, as a function of x, and with `by` of the group."""
-        return partial(_height, self)
+        return self._height
+
+    def _height(self, x: Any, group: Any = None) -> Any:
+        variables = self.source.form.variables(x)
+        return self._anywhere(group).values([each.ravel() for each in variables]).reshape(variables[0].shape)[()]
 
     def at(self, x: Any, group: Any = None) -> Belief:
         """The belief about the curve at x. For several values of x it is joint."""
-        return self._read_off(self.calibration(group), x, 0.0)
+        return self._read_off(self._anywhere(group), x, 0.0)
 
     def predictive(self, x: Any, group: Any = None, sd: float | None = None) -> Belief:
         """The belief about a new reading at x, whose noise is that of the points near it unless `sd` says otherwise."""
-        return self._read_off(self.calibration(group), x, sd)
+        return self._read_off(self._anywhere(group), x, sd)
 
     def _read_off(self, curve: Calibration, x: Any, sd: float | None) -> Belief:
         variables = self.source.form.variables(x)
@@ -159,7 +168,7 @@ class CurveFit(Fit):
 
     def invert(self, readings: Any, group: Any = None, sd: float | None = None) -> Belief:
         """The belief about the one x behind these new readings, with their noise and the curve's own uncertainty."""
-        inversion = Inversion(curve := self.calibration(group), readings, sd)
+        inversion = Inversion(curve := self._anywhere(group), readings, sd)
         found = inversion.belief()
         if tangent := inversion.tangent(found):
             found = self._linked(found, curve, [inversion.answers], *tangent)
@@ -204,7 +213,7 @@ class CurveFit(Fit):
         count, groups, freedom = len(self.points.y), self.source.groups, f"on {counted(self.dof, 'degree')} of freedom"
         facts = [("curve", self.title)]
         if self.source.length > count:
-            facts.append(("left out", counted(self.source.length - count, "blank row")))
+            facts.append(("missing", counted(self.source.length - count, "blank row") + ", left out"))
         facts.append(
             ("noise sd", f"{self.noise_sd:.3g} {freedom}")
             if self.chi2 is None
@@ -220,8 +229,3 @@ class CurveFit(Fit):
             self._table(intervals=count <= 5000 and self._surface.residuals.curve.pointwise),
             self.concerns,
         )
-
-
-def _height(fit: CurveFit, x: Any, group: Any = None) -> Any:
-    variables, curve = fit.source.form.variables(x), fit.calibration(group)
-    return curve.values([each.ravel() for each in variables]).reshape(variables[0].shape)[()]

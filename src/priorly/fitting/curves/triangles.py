@@ -79,8 +79,11 @@ class Triangle:
         return self
 
     def root(self) -> Floats:
-        """The inverse of J.T @ J is root @ root.T."""
-        return lapack.dtrtri(self.factor[:-1, :-1])[0] if len(self.factor) > 1 else np.zeros((0, 0))
+        """The inverse of J.T @ J is root @ root.T. It is NaN if there is none."""
+        if len(self.factor) == 1:
+            return np.zeros((0, 0))
+        root, failed = lapack.dtrtri(self.factor[:-1, :-1])
+        return root + math.nan if failed else root
 
     def stderr(self) -> Floats:
         return np.hypot.reduce(self.root(), axis=1, initial=0)
@@ -123,8 +126,8 @@ class Arrow:
         return found
 
     def norms(self) -> Floats:
-        own = np.hypot.reduce(self.own, axis=1)
-        shared = np.hypot(np.hypot.reduce(own[:, self._width :]), self.common.norms())
+        squares = np.einsum("gij,gij->gj", self.own, self.own)
+        own, shared = np.sqrt(squares), np.sqrt(squares[:, self._width :].sum(axis=0) + self.common.norms() ** 2)
         return np.append(self._placed(own[:, : self._width], shared[:-1]), shared[-1])
 
     def pivots(self) -> Floats:
@@ -153,12 +156,17 @@ class Arrow:
         return float((change * (2 * self.own[:, :, -1] - change)).sum()) + self.common.gain(shared)
 
     def with_diagonal(self, weights: Floats, targets: Any = 0.0) -> Self:
-        targets, width, rows = np.broadcast_to(targets, weights.shape), self._width, np.zeros(self.own.shape)
-        rows[:, range(width), range(width)], rows[:, :, -1] = weights[self.own_places], targets[self.own_places]
-        both = np.asarray(np.linalg.qr(np.concatenate([self.own, rows], axis=1), "r"))
-        common = self.common.with_rows(both[:, width:, width:].reshape(-1, len(self.common.factor)))
+        targets, width = np.broadcast_to(targets, weights.shape), self._width
+        own, rows = self.own.transpose(1, 2, 0).copy(), np.zeros(self.own.shape[1:] + self.own.shape[:1])
+        rows[range(width), range(width)], rows[:, -1] = weights[self.own_places.T], targets[self.own_places.T]
+        for first, row in enumerate(rows):  # Givens's rotations, for all groups at once, fold each new row in
+            for k in range(first, width):
+                length = np.sqrt(own[k, k] ** 2 + row[k] ** 2)
+                cos, sin = np.where(length > 0, own[k, k] / length, 1), np.where(length > 0, row[k] / length, 0)
+                own[k, k:], row[k:] = cos * own[k, k:] + sin * row[k:], cos * row[k:] - sin * own[k, k:]
+        common = self.common.with_rows(rows[:, width:].transpose(0, 2, 1).reshape(-1, len(self.common.factor)))
         return self._like(
-            both[:, :width], common.with_diagonal(weights[self.shared_places], targets[self.shared_places])
+            own.transpose(2, 0, 1), common.with_diagonal(weights[self.shared_places], targets[self.shared_places])
         )
 
     def without(self, held: Any) -> Self:

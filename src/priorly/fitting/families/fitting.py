@@ -10,7 +10,7 @@ import numpy as np
 
 from priorly.beliefs.counts import Binomial, Count
 from priorly.beliefs.families import Beta, Gamma, Uniform
-from priorly.beliefs.family import CHANCE, REAL, Family
+from priorly.beliefs.family import CHANCE, POSITIVE, REAL, Family
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.table import Table
@@ -47,8 +47,7 @@ def fit_family(family: Any, data: Any, asked: Asked, **options: Any) -> SampleFi
 def fit_readings(family: Any, readings: Readings, asked: Asked) -> SampleFit:
     """A family about one number, by its closed form where that applies."""
     fixed = _checked(family, asked.fixed)
-    support = (0.0, fixed.get("n", 1.0)) if issubclass(family, Binomial) else family.support
-    check_support(family, support, readings)
+    check_support(family, _support(family, fixed), readings)
     free = [name for name in family.rules if name not in fixed]
     guess = _guess(family, readings, fixed, asked.priors, len(free)) if free else Guess([0.0] * len(fixed))
     if family in (Gamma, Beta) and len(free) > 1 and min(guess.values[: 1 + (family is Beta)]) > _NARROWEST:
@@ -92,11 +91,16 @@ def _checked(family: Any, fixed: dict[str, Any]) -> dict[str, float]:
         raise InputError("Binomial needs its number of tries: set n, as in fixed={'n': 20}")
     found = {name: number(value, f"fixed[{name!r}]") for name, value in fixed.items()}
     for name, value in found.items():
-        if not family.rules[name].holds(value) or (name, value) == ("sd", 0):
-            raise InputError(
-                f"{name} is fixed at {value:g}, but must be {family.rules[name].words.replace('0 or more', 'above 0')}"
-            )
+        if not (rule := POSITIVE if name == "sd" else family.rules[name]).holds(value):
+            raise InputError(f"{name} is fixed at {value:g}, but must be {rule.words}")
     return found
+
+
+def _support(family: Any, fixed: dict[str, float]) -> tuple[float, float]:
+    """The range of readings that the family can give, whatever its free parameters are."""
+    if issubclass(family, Binomial):
+        return 0.0, fixed.get("n", 1.0)
+    return (fixed.get("low", -math.inf), fixed.get("high", math.inf)) if family is Uniform else family.support
 
 
 def _guess(family: Any, readings: Readings, fixed: dict[str, float], priors: Any, free: int) -> Guess:

@@ -94,7 +94,7 @@ class Readings:
             self.moments = moments(self.rows.values) if plain else Moments(0, math.nan, math.nan)
             # The one pass that gives the moments also shows whether any reading is blank or too large.
             reach = abs(self.moments.mean) + (len(rows.values) * abs(self.moments.cov)) ** 0.5
-            if not (reach.max() if rows.values.ndim > 1 else reach) < LARGEST:
+            if not (np.max(reach) if rows.values.ndim > 1 else reach) < LARGEST:
                 self._sort_out()
 
     def _sort_out(self) -> None:

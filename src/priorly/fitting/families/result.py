@@ -125,9 +125,13 @@ class SampleFit(LikelihoodFit):
         return self.likelihood.below.size + self.likelihood.above.size
 
     def fields(self) -> dict[str, Any]:
-        own = {"family": type(self.model).__name__, "readings": self.likelihood.size + self._censored}
-        names = {"names": self.likelihood.names} if self.likelihood.names else {}
-        return own | names | {"missing": self.likelihood.missing, "censored": self._censored} | super().fields()
+        likelihood, model = self.likelihood, self.model
+        sizes = {
+            "readings": likelihood.size + self._censored,
+            "missing": likelihood.missing,
+            "censored": self._censored,
+        }
+        return {"family": type(model).__name__, "model": model, "names": likelihood.names} | sizes | super().fields()
 
     def summary(self) -> Summary:
         likelihood, problem = self.likelihood, self._surface
@@ -136,7 +140,7 @@ class SampleFit(LikelihoodFit):
             sides = ((likelihood.below.size, "below"), (likelihood.above.size, "above"))
             facts.append(("censored", " and ".join(f"{size:,.10g} {side} their value" for size, side in sides if size)))
         if likelihood.missing:
-            facts.append(("left out", counted(likelihood.missing, "blank row")))
+            facts.append(("missing", counted(likelihood.missing, "blank row") + ", left out"))
         if likelihood.names and len(likelihood.names) > 1:
             facts.append(("columns", ", ".join(f"[{k}] {name}" for k, name in enumerate(likelihood.names))))
         facts.append(("log likelihood", f"{self.log_likelihood:.2f} (AIC {self.aic:.2f})"))
