@@ -26,7 +26,8 @@ class Estimate:
 
     @cached_property
     def cov(self) -> Floats:
-        return frozen(self.covariance())
+        with np.errstate(all="ignore"):
+            return frozen(self.covariance())
 
 
 class Surface(Protocol):

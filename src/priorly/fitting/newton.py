@@ -45,8 +45,7 @@ def maximise(objective: Objective, start: Floats, exact: Callable[[Floats], Deri
         step = _step(slope, curvature)
         promised, before = float(slope @ step) / 2, promised
         last = promised < (GAIN / 100 if exact else GAIN) and np.abs(step).max() < 0.5
-        # With exact derivatives the error squares at each round, which shows when one more would add nothing.
-        last = last or (exact is not None and np.abs(step).max() < 1e-4 and promised**3 < min(1e-12, 1e-11 * before**2))
+        last = last or (exact is not None and 0 < promised < 1e-4 and _settled(step, promised, before))
         rounding = 1e-12 * abs(height) if last and exact else 0.0
         for shrink in 0.25 ** np.arange(1 if last else 12):
             trial = np.clip(position + shrink * step, -_FURTHEST, _FURTHEST)
@@ -62,6 +61,11 @@ def maximise(objective: Objective, start: Floats, exact: Callable[[Floats], Deri
         if last and (used < 30 * differences).all():
             return Peak(position, height, curvature, True)
     return Peak(position, height, curvature, False)
+
+
+def _settled(step: Floats, promised: float, before: float) -> bool:
+    """With exact derivatives the error squares at each round, which shows when one more would add nothing."""
+    return bool(np.abs(step).max() < 1e-4) and promised**3 < 1e-11 * before * before
 
 
 def _differences_for(curvature: Floats) -> Floats:

@@ -109,7 +109,8 @@ class Fit(Summarised):
         if not (prior and self.converged):
             return ()
         alone, unaided = self._surface.unaided(self._estimate)
-        loss = alone.height(unaided.values) - alone.height(values) + prior.loss(values)
+        with np.errstate(all="ignore"):
+            loss = alone.height(unaided.values) - alone.height(values) + prior.loss(values)
         if not (unaided.converged and loss < math.inf and chi2_tail(2 * loss, len(prior.places)) < CONFLICT_LEVEL):
             return ()
         return (

@@ -14,7 +14,7 @@ from priorly.fitting.curves.residuals import Residuals
 from priorly.fitting.curves.triangles import System
 from priorly.fitting.estimate import Estimate
 from priorly.fitting.priors import Prior
-from priorly.frames.arrays import Floats
+from priorly.frames.arrays import LARGEST, Floats
 from priorly.statistics.tails import normal_size
 
 _MOST_NOISE_ROUNDS = 200
@@ -130,13 +130,13 @@ class CurveProblem:
         if held is not None and held.any():
             system, norms = system.without(held), np.where(held, 1, norms)
         stderr, grain = system.stderr(), self.residuals.curve.grain
-        if all(0 < each < 1e-4 / grain for each in (stderr * norms).tolist()):
+        if all(0 < each < 1e-4 / grain for each in (stderr * norms).tolist()) and max(stderr.tolist()) < LARGEST:
             stderr *= noise
         else:  # some columns are alike but for rounding, and a ridge keeps them apart from those that the data do tell
             norms = np.where(norms > 0, norms, 1)
             system = system.with_diagonal(1e3 * grain * norms)
             stderr = system.stderr()
-            stderr = np.where(stderr * norms < 3e-5 / grain, stderr * noise, math.inf)
+            stderr = np.where((stderr * norms < 3e-5 / grain) & (stderr < LARGEST), stderr * noise, math.inf)
         if held is not None:
             stderr[held] = math.nan
         estimate = Estimate(bottom.values, stderr, partial(_cov, system.cov, stderr, noise), bottom.converged)

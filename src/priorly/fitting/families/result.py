@@ -146,4 +146,5 @@ class SampleFit(LikelihoodFit):
         facts.append(("log likelihood", f"{self.log_likelihood:.2f} (AIC {self.aic:.2f})"))
         readings = counted(round(likelihood.size + self._censored), "reading")
         title = f"Posterior mode from {readings}" if problem.prior else f"Fit to {readings}"
-        return Summary(title, tuple(facts), self._table(intervals=likelihood.cost <= _CHEAP), self.concerns)
+        quick = likelihood.cost <= _CHEAP and (problem.family is not MultivariateNormal or likelihood.size >= 10)
+        return Summary(title, tuple(facts), self._table(intervals=quick), self.concerns)
