@@ -80,4 +80,5 @@ def _fit_model(make: Make, likelihood: Likelihood, asked: Asked) -> LikelihoodFi
         if (screened := likelihood.screened(found.model)) is None:
             break
         likelihood = screened
+    _ = found.log_likelihood  # now, while the log is as it was, and so that a row which rules the model out is named
     return found
