@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench sweep pictures
+.PHONY: demo test lint bench sweep docs
 
 demo: .venv/installed  ## Run the main job on a simulated log, and leave build/demo/walk.html
 	mkdir -p build/demo
@@ -23,8 +23,8 @@ bench: .venv-bench/installed  ## Time Priorly beside its peers; ONLY=word keeps 
 sweep: .venv-bench/installed  ## Time every verb and command at three sizes; ONLY=word as for bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python benchmarks/sweep.py $(ONLY)
 
-pictures: .venv/installed-test  ## Redraw the docs' pictures from the docs' own code
-	REDRAW_PICTURES=1 .venv/bin/python -m pytest -q tests/test_docs.py
+docs: .venv/installed-test  ## Redraw the docs' pictures from their own code, and rewrite the reference
+	REWRITE_DOCS=1 .venv/bin/python -m pytest -q tests/test_docs.py tests/test_reference.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -36,6 +36,6 @@ def test_a_page_runs(page, run, capfd, monkeypatch):
     for picture in Path().glob("*.png"):
         kept = ROOT / "docs/pictures" / picture.name
         assert kept.name in page.read_text("utf-8")
-        if os.environ.get("REDRAW_PICTURES"):
+        if os.environ.get("REWRITE_DOCS"):
             shutil.copy(picture, kept)
         assert kept.exists()
