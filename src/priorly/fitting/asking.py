@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from types import FunctionType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +27,12 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, function: Any, skipped: int = 0) -> Self:
         """Those after the first `skipped`."""
+        if type(function) is FunctionType and not (vars(function) or function.__kwdefaults__):
+            code = function.__code__  # `inspect` would take a tenth of a small fit
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            optional = names[code.co_argcount - len(function.__defaults__ or ()) : code.co_argcount]
+            needed = [name for name in names[skipped:] if name not in optional]
+            return cls(names[skipped:], needed, bool(code.co_flags & inspect.CO_VARKEYWORDS))
         try:
             every = list(inspect.signature(function).parameters.values())[skipped:]
         except (ValueError, TypeError):  # one written in C may not say

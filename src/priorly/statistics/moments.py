@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from priorly import tasks
 
 Floats = NDArray[np.float64]
-_BLOCK = 1 << 16  # numbers at a time, which stay in the cache
+_BLOCK = 10_000  # numbers at a time, which stay in the cache, and for which BLAS wakes no threads
 _COMPILED, _SHARE = 1 << 18, 1 << 20  # numbers that are worth the wait for Numba, and a thread
 _CHUNK, _WIDEST_COMPILED = 256, 24
 
@@ -36,7 +36,8 @@ def moments(values: Floats, counts: Floats | None = None) -> Moments:
         sums, products = _sums(shift, values)
     else:
         compiled = values.size >= _COMPILED and values[0].size <= _WIDEST_COMPILED and values.flags.c_contiguous
-        shares = np.array_split(values, min(2 ** int(math.log2(values.size // _SHARE or 1)), total))
+        step = -(-total // 2 ** int(math.log2(values.size // _SHARE or 1)))
+        shares = [values[start : start + step] for start in range(0, total, step)]
         found = tasks.in_parallel(partial(_compiled_sums if compiled else _blocked_sums, shift), shares)
         sums, products = map(sum, zip(*found, strict=True))
     offset = sums / total

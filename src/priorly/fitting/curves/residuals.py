@@ -14,6 +14,7 @@ from priorly.formulas.broadcast import BLOCK
 from priorly.frames.arrays import Floats, Indices
 
 _MOST_ROUNDS, _LONGEST = 60, 1e150
+_FEW = 600  # points, up to which QR factors cost no more than inner products
 
 
 class Layout:
@@ -71,7 +72,7 @@ class Residuals:
         if layout.split and points.sizes is not None:
             columns = self._columns(points, params, mend)[[*layout.own_first, -1]]
             return Arrow.of(columns, points.sizes, layout.own_places, layout.shared_places)
-        if len(points.y) <= BLOCK // 4:
+        if len(points.y) <= _FEW:
             return Triangle.of(self._columns(points, params, mend))
         blocks = self._blocks if self.curve.pointwise else [points]
         products = sum(_products(self._columns(block, params, mend)) for block in blocks)

@@ -10,8 +10,7 @@ import scipy
 from priorly.beliefs.counts import Bernoulli, Binomial, Poisson
 from priorly.beliefs.families import Beta, Exponential, Gamma, LogNormal, StudentT, Uniform, Weibull
 from priorly.beliefs.normal import Normal
-from priorly.fitting.families.condensing import log_gap, log_moments
-from priorly.fitting.families.readings import NOTHING, Tally
+from priorly.fitting.families.tally import NOTHING, Sums, Tally
 from priorly.statistics.moments import Moments, moments
 
 _MOST_STEPS = 100
@@ -20,8 +19,7 @@ _MOST_STEPS = 100
 class Known(NamedTuple):
     """What a formula may draw on."""
 
-    tally: Tally
-    moments: Moments
+    sums: Sums
     fixed: Mapping[str, Any]
     priors: Any = None
     above: Tally = NOTHING  # only for the families in `TAKE_SURVIVORS`
@@ -34,8 +32,8 @@ class Guess(NamedTuple):
     cov: Any = None
 
 
-def _normal(known: Known, names: tuple[str, str] = ("mean", "sd")) -> Guess:
-    (count, mean, var), fixed, priors = known.moments, known.fixed, known.priors
+def _normal(known: Known, summary: Moments, names: tuple[str, str]) -> Guess:
+    (count, mean, var), fixed, priors = summary, known.fixed, known.priors
     centre = fixed.get(names[0], mean)
     sd = fixed.get(names[1], math.sqrt(max(var, 0) + (mean - centre) ** 2))
     if priors is None:
@@ -53,45 +51,39 @@ def _normal(known: Known, names: tuple[str, str] = ("mean", "sd")) -> Guess:
     return Guess([centre, sd])
 
 
-def _log_normal(known: Known) -> Guess:
-    logs = log_moments(known.tally, known.moments.mean)
-    logs = logs._replace(mean=logs.mean + math.log(known.moments.mean))
-    return _normal(known._replace(moments=logs), ("log_mean", "log_sd"))
-
-
 def _exponential(known: Known) -> Guess:
-    count, mean, _ = known.moments
+    count, mean, _ = known.sums.moments
     exposure = count * mean + known.above.total(lambda x: np.maximum(x, 0))
     return Guess([count / exposure], np.array([[count / exposure**2]])) if exposure else Guess([1.0])
 
 
 def _poisson(known: Known) -> Guess:
-    count, mean, _ = known.moments
+    count, mean, _ = known.sums.moments
     return Guess([mean], np.array([[mean / count or math.nan]]))
 
 
 def _binomial(known: Known) -> Guess:
-    (count, mean, _), tries = known.moments, known.fixed.get("n", 1)
+    (count, mean, _), tries = known.sums.moments, known.fixed.get("n", 1)
     p = min(max(mean / tries, 0), 1)
     return Guess([tries, p][-1 - ("n" in known.fixed) :], np.array([[p * (1 - p) / (count * tries) or math.nan]]))
 
 
 def _uniform(known: Known) -> Guess:
     """The errors are those of the least and the greatest reading, as the likelihood has a corner and no curvature."""
-    values, fixed, count = known.tally.values, known.fixed, known.moments.total
+    values, fixed, count = known.sums.tally.values, known.fixed, known.sums.moments.total
     low, high = fixed.get("low", values.min()), fixed.get("high", values.max())
     cov = (high - low) ** 2 / (count + 1) ** 2 / (count + 2) * np.array([[count, 1], [1, count]])
     return Guess([low, high], (cov[:1, :1] if fixed else cov) if low < high else None)
 
 
 def _gamma(known: Known) -> Guess:
-    (count, mean, _), fixed = known.moments, known.fixed
+    (count, mean, _), fixed = known.sums.moments, known.fixed
     if "shape" in fixed:
         rate = fixed["shape"] / mean
         return Guess([fixed["shape"], rate], np.array([[rate * rate / (count * fixed["shape"])]]))
     if "rate" in fixed:
         return Guess([fixed["rate"] * mean, fixed["rate"]])
-    gap = log_gap(known.tally, known.moments)
+    gap = known.sums.log_gap
     shape = (3 - gap + math.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
     for _ in range(_MOST_STEPS):  # log(shape) - digamma(shape) = gap, which is nearly linear in 1 / shape
         reached, fall = _digamma_gap(shape)
@@ -112,9 +104,9 @@ def _digamma_gap(shape: float) -> tuple[float, float]:
 
 
 def _beta(known: Known) -> Guess:
-    (count, mean, var), tally = known.moments, known.tally
+    count, mean, var = known.sums.moments
     shapes = np.array([mean, 1 - mean]) * max(mean * (1 - mean) / var - 1, 1e-3)
-    logs = np.array([tally.total(np.log), tally.total(lambda x: np.log1p(-x))]) / count
+    logs = known.sums.mean_log, known.sums.mean_log_of_rest
     alpha, beta = shapes.tolist()
     for _ in range(0 if known.fixed else _MOST_STEPS):
         at = np.array([alpha, beta, alpha + beta])
@@ -133,11 +125,11 @@ def _beta(known: Known) -> Guess:
 
 def _weibull(known: Known) -> Guess:
     """Given the shape, the scale has a closed form. That leaves one equation, in which each pass takes one exp."""
-    (count, _, _), fixed = known.moments, known.fixed
-    tallies = known.tally, known.above.at(known.above.values > 0)
+    (count, _, _), fixed = known.sums.moments, known.fixed
+    tallies = known.sums.tally, known.above.at(known.above.values > 0)
     top = max(float(tally.values.max(initial=0)) for tally in tallies)
     logs = [Tally(np.log(block.values / top), block.counts) for tally in tallies for block in tally.blocks()]
-    failures = [moments(*block) for block in logs[: len(known.tally.blocks())]]
+    failures = [moments(*block) for block in logs[: len(known.sums.tally.blocks())]]
     mean = sum(each.total * each.mean for each in failures) / count
     spread = math.sqrt(sum(each.total * (each.cov + (each.mean - mean) ** 2) for each in failures) / count)
     if "scale" in fixed:
@@ -169,14 +161,14 @@ def _tilted(logs: list[Tally], shape: float) -> tuple[float, float, float]:
 
 
 def _student(known: Known) -> Guess:
-    some = np.sort(known.tally.values[:: len(known.tally.values) // 2000 + 1])
+    some = np.sort(known.sums.tally.values[:: len(known.sums.tally.values) // 2000 + 1])
     lower, middle, upper = some[(np.array([0.25, 0.5, 0.75]) * len(some)).astype(int)].tolist()
-    return Guess([4.0, middle, (upper - lower) / 1.48 or math.sqrt(known.moments.cov) or 1.0])
+    return Guess([4.0, middle, (upper - lower) / 1.48 or math.sqrt(known.sums.moments.cov) or 1.0])
 
 
 GUESSES: dict[type, Callable[[Known], Guess]] = {
-    Normal: _normal,
-    LogNormal: _log_normal,
+    Normal: lambda known: _normal(known, known.sums.moments, ("mean", "sd")),
+    LogNormal: lambda known: _normal(known, known.sums.of_logs, ("log_mean", "log_sd")),
     Exponential: _exponential,
     Poisson: _poisson,
     Binomial: _binomial,

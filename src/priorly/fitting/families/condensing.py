@@ -13,8 +13,9 @@ import numpy as np
 from priorly.beliefs.counts import Count
 from priorly.beliefs.families import Beta, Exponential, Gamma, LogNormal, Uniform, Weibull
 from priorly.beliefs.normal import Normal
-from priorly.fitting.families.readings import Readings, Tally
-from priorly.statistics.moments import Moments, moments
+from priorly.fitting.families.readings import Readings
+from priorly.fitting.families.tally import Sums, Tally
+from priorly.statistics.moments import Moments
 
 _OPEN_ENDED = Beta, Gamma, LogNormal, Weibull  # the density at an end is 0 or infinite, so a reading there is no use
 
@@ -49,54 +50,43 @@ def check_support(family: Any, support: tuple[float, float], readings: Readings)
     readings.refuse((sides > 0) & (values >= high), f"as a limit that the reading was above, {cause}")
 
 
-def log_moments(tally: Tally, mean: float) -> Moments:
-    """Those of log(value / mean), which keep their digits where the values are all close to their mean."""
-    return moments(np.log(tally.values / mean), tally.counts)
-
-
-def log_gap(tally: Tally, summary: Moments) -> float:
-    """The logarithm of the mean less the mean logarithm."""
-    mean = summary.mean
-    if summary.cov > (0.01 * mean) ** 2:
-        return -tally.total(lambda x: np.log(x / mean)) / summary.total
-    return tally.total(lambda x: (x - mean) / mean - np.log1p((x - mean) / mean)) / summary.total
-
-
 def _pair(first: float, second: float, total: float) -> Tally:
     return Tally(np.array([first, second]), np.array([total / 2, total / 2]))
 
 
-def _normal(tally: Tally, summary: Moments) -> Tally:
+def _spread(summary: Moments) -> Tally:
     sd = math.sqrt(max(summary.cov, 0))
     return _pair(summary.mean - sd, summary.mean + sd, summary.total)
 
 
-def _log_normal(tally: Tally, summary: Moments) -> Tally:
-    logs = _normal(tally, log_moments(tally, summary.mean))
-    return Tally(summary.mean * np.exp(logs.values), logs.counts)
+def _log_normal(sums: Sums) -> Tally:
+    logs = _spread(sums.of_logs)
+    return Tally(np.exp(logs.values), logs.counts)
 
 
-def _gamma(tally: Tally, summary: Moments) -> Tally:
-    gap = max(log_gap(tally, summary), 0)
+def _gamma(sums: Sums) -> Tally:
+    (total, mean, _), gap = sums.moments, max(sums.log_gap, 0)
     larger = 1 + math.sqrt(-math.expm1(-2 * gap))
-    smaller = summary.mean * math.exp(-2 * gap) / larger
-    return _pair(smaller, summary.mean * larger, summary.total) if smaller > 1e-200 else _own(tally, summary)
+    smaller = mean * math.exp(-2 * gap) / larger
+    return _pair(smaller, mean * larger, total) if smaller > 1e-200 else _own(sums)
 
 
-def _beta(tally: Tally, summary: Moments) -> Tally:
-    near, far = (math.exp(tally.total(log) / summary.total) for log in (np.log, lambda x: np.log1p(-x)))
+def _beta(sums: Sums) -> Tally:
+    near, far = math.exp(sums.mean_log), math.exp(sums.mean_log_of_rest)
     if min(near, far, 1 - near - far) < 1e-3:  # the two would round too coarsely
-        return _own(tally, summary)
+        return _own(sums)
     larger = (1 + near**2 - far**2 + math.sqrt((1 - (near + far) ** 2) * (1 - (near - far) ** 2))) / 2
-    return _pair(near**2 / larger, larger, summary.total)
+    return _pair(near**2 / larger, larger, sums.moments.total)
 
 
-def _own(tally: Tally, summary: Moments) -> Tally:
+def _own(sums: Sums) -> Tally:
     """A copy that the caller cannot change."""
-    return Tally(tally.values.copy(), None if tally.counts is None else tally.counts.copy())
+    values, counts = sums.tally
+    return Tally(values.copy(), None if counts is None else counts.copy())
 
 
-def _counted(tally: Tally, summary: Moments) -> Tally:
+def _counted(sums: Sums) -> Tally:
+    tally = sums.tally
     low, high = tally.values.min(), tally.values.max()
     if high - low > 4 * len(tally.values):
         return tally.distinct()
@@ -104,13 +94,13 @@ def _counted(tally: Tally, summary: Moments) -> Tally:
     return Tally(low + np.flatnonzero(counts), counts[counts > 0].astype(float))
 
 
-_STAND_INS: dict[type, Callable[[Tally, Moments], Tally]] = {
-    Normal: _normal,
+_STAND_INS: dict[type, Callable[[Sums], Tally]] = {
+    Normal: lambda sums: _spread(sums.moments),
     LogNormal: _log_normal,
     Gamma: _gamma,
     Beta: _beta,
-    Exponential: lambda tally, summary: _pair(summary.mean, summary.mean, summary.total),
-    Uniform: lambda tally, summary: _pair(tally.values.min(), tally.values.max(), summary.total),
+    Exponential: lambda sums: _pair(sums.moments.mean, sums.moments.mean, sums.moments.total),
+    Uniform: lambda sums: _pair(sums.tally.values.min(), sums.tally.values.max(), sums.moments.total),
 }
 
 
@@ -119,4 +109,4 @@ def condensed(family: type, readings: Readings) -> Tally:
     if not len(readings.exact.values):
         return readings.exact
     counting = issubclass(family, Count) or readings.outcomes is not None
-    return _STAND_INS.get(family, _counted if counting else _own)(readings.exact, readings.moments)
+    return _STAND_INS.get(family, _counted if counting else _own)(readings.sums)

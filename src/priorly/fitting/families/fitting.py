@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -21,9 +20,10 @@ from priorly.fitting.families.closed_forms import GUESSES, TAKE_PRIORS, TAKE_SUR
 from priorly.fitting.families.condensing import check_support
 from priorly.fitting.families.independent import Independent
 from priorly.fitting.families.normal_rows import fit_normal_rows
-from priorly.fitting.families.readings import Readings, Tally, read
+from priorly.fitting.families.readings import Readings, read
 from priorly.fitting.families.result import SampleFit, SampleProblem
 from priorly.fitting.families.slopes import Slopes, traced
+from priorly.fitting.families.tally import Sums, Tally
 from priorly.fitting.families.vectors import NormalRows
 from priorly.fitting.probing import probed
 from priorly.fitting.search import climb
@@ -56,9 +56,9 @@ def fit_readings(family: Any, readings: Readings, asked: Asked) -> SampleFit:
         )
     values = {name: float(value) for name, value in zip(family.rules, guess.values, strict=True) if name in free}
     own = {name: _parameter(family, name, guess, readings) for name in free}
-    problem = SampleProblem(partial(family, **asked.fixed), Independent(family, readings), asked.applied(own), asked)
-    if not readings.censored and family is not Uniform:
-        problem = replace(problem, slopes=partial(_family_slopes, family, tuple(fixed.items())))
+    slopes = None if readings.censored or family is Uniform else partial(_family_slopes, family, tuple(fixed.items()))
+    likelihood = Independent(family, readings)
+    problem = SampleProblem(partial(family, **asked.fixed), likelihood, asked.applied(own), asked, slopes)
     within = all(each.low <= values[name] <= each.high for name, each in problem.parameters.items())
     if guess.cov is not None and within:
         return SampleFit(problem, Estimate.of(np.array([*values.values()]), guess.cov))
@@ -111,7 +111,7 @@ def _guess(family: Any, readings: Readings, fixed: dict[str, float], priors: Any
     varied = summary.cov > 0 or (survivors and above.values.max(initial=0) > summary.mean)
     spread_needed = family is Beta or free > 1
     if exact.size and (varied or not spread_needed) and (survivors or not readings.censored):
-        guess = GUESSES[family](Known(exact, summary, fixed, priors, above))
+        guess = GUESSES[family](Known(readings.sums, fixed, priors, above))
         return guess if priors is None or family in TAKE_PRIORS else Guess(guess.values)
     if free > 1 and not readings.censored and priors is None:
         fault = "has only one reading" if len(exact.values) == 1 else f"is constant, at {summary.mean:g}"
@@ -126,7 +126,7 @@ def _as_if_exact(family: Any, readings: Readings, fixed: dict[str, float]) -> Kn
     values = values[(values > low) & (values < high)]
     if len(values) == 0 or values.min() == values.max():
         values = (values[0] if len(values) and values[0] else 0.5) * np.array([0.5, 1.0])
-    return Known(Tally(values), moments(values), fixed)
+    return Known(Sums(Tally(values), moments(values)), fixed)
 
 
 def _parameter(family: Any, name: str, guess: Guess, readings: Readings) -> Parameter:

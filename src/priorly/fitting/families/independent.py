@@ -17,7 +17,8 @@ from priorly.checks.order import STRETCH, STRETCHES, judge_order
 from priorly.errors import InputError
 from priorly.fitting.families.condensing import condensed
 from priorly.fitting.families.judging import judge_shape
-from priorly.fitting.families.readings import Readings, Rows, Tally
+from priorly.fitting.families.readings import Readings, Rows
+from priorly.fitting.families.tally import Tally
 from priorly.frames.arrays import Floats, frozen
 from priorly.statistics.moments import spread_evenly
 

@@ -7,47 +7,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from priorly.errors import InputError
-from priorly.formulas.broadcast import BLOCK
+from priorly.fitting.families.tally import NOTHING, Sums, Tally
 from priorly.frames.arrays import LARGEST, Floats, frozen, refuse_infinite
 from priorly.frames.tables import Table, column_numbers, is_table, wrapped
 from priorly.statistics.moments import Moments, moments
 
 KEPT = 1 << 16  # rows; more are not copied
-
-
-class Tally(NamedTuple):
-    """Values, each taken so many times, or else once."""
-
-    values: Floats
-    counts: Floats | None = None
-
-    @property
-    def size(self) -> float:
-        return len(self.values) if self.counts is None else float(self.counts.sum())
-
-    def at(self, rows: Any) -> Self:
-        return type(self)(self.values[rows], None if self.counts is None else self.counts[rows])
-
-    def blocks(self) -> list[Self]:
-        if len(self.values) <= BLOCK:
-            return [self]
-        return [self.at(slice(start, start + BLOCK)) for start in range(0, len(self.values), BLOCK)]
-
-    def add_up(self, terms: Any) -> float:
-        """The sum of a term for each value, or of one term for all."""
-        if not isinstance(terms, np.ndarray):
-            return float(terms * self.size)
-        return float(np.add.reduce(terms) if self.counts is None else self.counts @ terms)
-
-    def total(self, function: Callable[[Floats], Any]) -> float:
-        return sum(block.add_up(function(block.values)) for block in self.blocks()) if len(self.values) else 0.0
-
-    def distinct(self) -> Self:
-        values, which = np.unique(self.values, return_inverse=True)
-        return type(self)(values, np.bincount(which, self.counts).astype(float))
-
-
-NOTHING = Tally(np.zeros(0))
 
 
 class Rows(NamedTuple):
@@ -96,6 +61,7 @@ class Readings:
             reach = abs(self.moments.mean) + (len(rows.values) * abs(self.moments.cov)) ** 0.5
             if not (np.max(reach) if rows.values.ndim > 1 else reach) < LARGEST:
                 self._sort_out()
+        self.sums = Sums(self.exact, self.moments)
 
     def _sort_out(self) -> None:
         refuse_infinite(self.rows.values, self.name)
