@@ -55,6 +55,11 @@ def columns_of(rows):
     return table | {"swing": PENDULUM.simulate(rows, rng=rng).readings[:, 0]}
 
 
+def arrays(table, *names):
+    """A peer starts from the same table."""
+    return [np.asarray(table[name]) for name in names]
+
+
 def logistic(x, low, high, middle, slope):
     return low + (high - low) / (1 + np.exp(-slope * (x - middle)))
 
@@ -88,25 +93,34 @@ def regimes_in_hmmlearn():
 
 
 def filters(table, raw):
-    names, counts = {"time": "t", "measures": AXES}, raw["count"][:, None]
-    peer, chain = mover_in_statsmodels(raw), regimes_in_hmmlearn()
-    yield "filter", lambda: MOVER.filter(table, **names).cov, {"statsmodels": peer.filter}
-    yield "smooth, to a frame", lambda: MOVER.smooth(table, **names).to_frame(), {"statsmodels": peer.smooth}
-    yield "log_evidence of a model", lambda: MOVER.log_evidence(table, **names), {"statsmodels": peer.loglike}
+    names, peer, chain = {"time": "t", "measures": AXES}, mover_in_statsmodels(raw), regimes_in_hmmlearn()
+
+    def bound(verb):
+        peer.bind(np.column_stack(arrays(table, *AXES)))
+        return getattr(peer, verb)()
+
+    def smoothed():
+        found = bound("smooth")
+        columns = np.vstack([found.smoothed_state, np.sqrt(found.smoothed_state_cov.diagonal().T)])
+        return type(table)({str(k): column for k, column in enumerate(columns)})
+
+    def trend():
+        return sm.tsa.UnobservedComponents(*arrays(table, "x"), "strend").fit(disp=False)
+
+    def counted(verb):
+        return {"hmmlearn": lambda: getattr(chain, verb)(arrays(table, "count")[0][:, None])}
+
+    yield "filter", lambda: MOVER.filter(table, **names).cov, {"statsmodels": partial(bound, "filter")}
+    yield "smooth, to a frame", lambda: MOVER.smooth(table, **names).to_frame(), {"statsmodels": smoothed}
+    yield (
+        "a model's log_evidence",
+        lambda: MOVER.log_evidence(table, **names),
+        {"statsmodels": partial(bound, "loglike")},
+    )
     yield "smooth in degrees", lambda: pr.local_level(1, 1, 2).smooth(table, geographic=("lat", "lon")), ["lat", "lon"]
-    trend = sm.tsa.UnobservedComponents(raw["x"], "strend")
-    ours = partial(pr.fit, pr.constant_velocity, table, measures="x")
-    yield "fit a velocity", lambda: ours().stderr, {"statsmodels": lambda: trend.fit(disp=False)}
-    yield (
-        "discrete smooth",
-        lambda: REGIMES.smooth(table, measures="count"),
-        {"hmmlearn": lambda: chain.predict_proba(counts)},
-    )
-    yield (
-        "most_likely_path",
-        lambda: REGIMES.most_likely_path(table, measures="count"),
-        {"hmmlearn": lambda: chain.predict(counts)},
-    )
+    yield "fit a velocity", lambda: pr.fit(pr.constant_velocity, table, measures="x").stderr, {"statsmodels": trend}
+    yield "discrete smooth", lambda: REGIMES.smooth(table, measures="count"), counted("predict_proba")
+    yield "most_likely_path", lambda: REGIMES.most_likely_path(table, measures="count"), counted("predict")
     yield "unscented smooth", lambda: PENDULUM.smooth(table, measures="swing"), ["swing"]
     switching = pr.SwitchingModel([MOVER, pr.constant_velocity(2, 1.5, axes=3)], [[0.95, 0.05], [0.1, 0.9]])
     yield "switching smooth", lambda: switching.smooth(table, **names), ["t", *AXES]
@@ -136,8 +150,8 @@ def beliefs(table, raw):
     yield "sample", lambda: pr.Gamma(3, 2).sample(rows, rng=0), {"SciPy": lambda: stats.gamma.rvs(3, size=rows)}
     yield "update, conjugate", lambda: pr.update(pr.Gamma(1, 1), pr.Poisson, raw["count"]), ["count"]
     yield "update, numerical", lambda: pr.update(prior, lambda at: pr.StudentT(4, at, 3), waits).sd, ["wait"]
-    squared = stats.Normal(mu=5, sigma=3) ** 2
-    yield "transform, then cdf", lambda: pr.transform(prior, "x^2").cdf(waits), {"SciPy": lambda: squared.cdf(waits)}
+    theirs = {"SciPy": lambda: (stats.Normal(mu=5, sigma=3) ** 2).cdf(waits)}
+    yield "transform, then cdf", lambda: pr.transform(prior, "x^2").cdf(waits), theirs
     yield (
         "Samples' interval",
         lambda: pr.Samples(waits).interval(),
@@ -146,18 +160,14 @@ def beliefs(table, raw):
 
 
 def fits(table, raw):
-    for family, twin, column, known in (
-        (pr.Gamma, stats.gamma, "wait", {"floc": 0}),
-        (pr.LogNormal, stats.lognorm, "wait", {"floc": 0}),
-        (pr.Beta, stats.beta, "share", {"floc": 0, "fscale": 1}),
-        (pr.StudentT, stats.t, "wait", {}),
-    ):
-        ours = partial(pr.fit, family, table, measures=column)
-        yield (
-            f"fit {family.__name__}",
-            lambda ours=ours: ours().params,
-            {"SciPy": partial(twin.fit, raw[column], **known)},
-        )
+    def family(ours, theirs, column, **known):
+        peer = {"SciPy": lambda: theirs.fit(*arrays(table, column), **known)}
+        return f"fit {ours.__name__}", lambda: pr.fit(ours, table, measures=column).params, peer
+
+    yield family(pr.Gamma, stats.gamma, "wait", floc=0)
+    yield family(pr.LogNormal, stats.lognorm, "wait", floc=0)
+    yield family(pr.Beta, stats.beta, "share", floc=0, fscale=1)
+    yield family(pr.StudentT, stats.t, "wait")
     cut, over = np.minimum(raw["wait"], 8), raw["wait"] > 8
     censored = stats.CensoredData.right_censored(cut, over)
     theirs = {"SciPy": lambda: stats.weibull_min.fit(censored, floc=0)}
@@ -167,7 +177,7 @@ def fits(table, raw):
     yield "fit_curve", lambda: pr.fit_curve(logistic, *points, start).stderr, theirs
 
     def with_uncertainties():
-        wait, share = (unumpy.uarray(raw[name], raw[f"{name}_sd"]) for name in ("wait", "share"))
+        wait, share = (unumpy.uarray(*arrays(table, name, f"{name}_sd")) for name in ("wait", "share"))
         return unumpy.std_devs(unumpy.log(wait) / share)
 
     yield "propagate_rows", lambda: pr.propagate_rows("log(wait) / share", table), {"uncertainties": with_uncertainties}
@@ -175,9 +185,9 @@ def fits(table, raw):
 
 def checks(table, raw):
     frame, factors = pd.DataFrame(raw), list("ABC")
-    theirs = {"hyppo": lambda: Dcorr().test(raw["wait"], raw["share"])}
+    theirs = {"hyppo": lambda: Dcorr().test(*arrays(table, "wait", "share"))}
     yield "check_independence", lambda: pr.check_independence(table["wait"], table["share"]), theirs
-    theirs = {"SciPy": lambda: stats.chi2_contingency(stats.contingency.crosstab(raw["C"], raw["D"]).count)}
+    theirs = {"SciPy": lambda: stats.chi2_contingency(stats.contingency.crosstab(*arrays(table, "C", "D")).count)}
     yield "check_independence of labels", lambda: pr.check_independence(table["C"], table["D"]), theirs
     yield "check_iid", lambda: pr.check_iid(table["wait"]), ["wait"]
     theirs = {"statsmodels": lambda: sm.stats.anova_lm(smf.ols("wait ~ (A + B + C)**2 + D", frame).fit(), typ=3)}
@@ -239,7 +249,7 @@ def best_time(job):
 
 
 def cells(jobs, raw, words):
-    """For each job, its slowest time over the kinds of table, and its yardstick's name and time."""
+    """For each job, its lowest ratio over the kinds of table, with its time there and its yardstick's name."""
     found = {}
     for kind in KINDS.values() if jobs not in (live, beliefs, commands) else [dict]:
         for name, ours, peers in jobs(kind(raw), raw):
@@ -249,8 +259,8 @@ def cells(jobs, raw, words):
                 text = pl.DataFrame({column: raw[column] for column in peers}).write_csv().encode()
                 peers = {"(a read)": lambda text=text: pl.read_csv(io.BytesIO(text))}
             ((peer, theirs),) = peers.items()
-            slowest, _, yardstick = found.get(name) or (0, peer, best_time(theirs))
-            found[name] = max(slowest, best_time(ours)), peer, yardstick
+            seconds = best_time(ours)
+            found[name] = min(found.get(name, (np.inf,)), (best_time(theirs) / seconds, seconds, peer))
     return found
 
 
@@ -260,8 +270,8 @@ def print_table(words=()):
     print("\n| Verb | Beside |", " | ".join(f"{rows:,} rows" for rows in SIZES), "|\n" + "|---" * 5 + "|")
     for jobs in filters, live, beliefs, fits, checks, witnesses, commands:
         found = [cells(jobs, raw, words) for raw in tables]
-        for name, (_, peer, _) in found[0].items():
-            times = (f"{readable(ours)}, {ratio(theirs / ours)}" for ours, _, theirs in (each[name] for each in found))
+        for name, (_, _, peer) in found[0].items():
+            times = (f"{readable(ours)}, {ratio(lead)}" for lead, ours, _ in (each[name] for each in found))
             print("|", " | ".join([name, peer, *times]), "|", flush=True)
 
 

@@ -98,14 +98,14 @@ class Branches:
         return summit(lambda tries: signs * self._at(tries), x[firsts], x[turns + 1])
 
     def _past(self, levels: Floats, ends: Floats, reaching: bool) -> Any:
-        """As (levels, branches): whether the level lies further along the branch than this end of it."""
-        turned = self._signs * levels[:, None]
-        return np.where((self._signs > 0) != reaching, turned >= ends, turned > ends)
+        """As (branches, levels): whether the level lies further along the branch than this end of it."""
+        signs, ends = self._signs[:, None], ends[:, None]
+        return np.where((signs > 0) != reaching, signs * levels >= ends, signs * levels > ends)
 
     def crossings(self, levels: Floats, reaching: bool) -> Crossings:
         """Where each branch goes above each level, or if `reaching` gets to it, or does the reverse."""
         within = self._past(levels, self._least, reaching) & ~self._past(levels, self._most, reaching)
-        branch, level = np.nonzero(within.T)
+        branch, level = np.nonzero(within)
         wanted, signs = levels[level], self._signs[branch]
         turned = np.where((signs > 0) != reaching, np.nextafter(signs * wanted, math.inf), signs * wanted)
         at = self._places[np.searchsorted(self._keys, _paired(branch, turned))]
@@ -132,7 +132,7 @@ class Branches:
 
     def _cuts(self, levels: Floats, reaching: bool = False) -> Floats:
         """As (levels, branches): the x on whose one side the branch is at or under the level."""
-        cuts: Any = np.where(self._past(levels, self._least, reaching), self.highs, self.lows)
+        cuts: Any = np.where(self._past(levels, self._least, reaching).T, self.highs, self.lows)
         found = self.crossings(levels, reaching)
         cuts[found.level, found.branch] = found.before
         return cuts
