@@ -164,6 +164,8 @@ def as_polars(column: Any) -> "pl.Series":
         if not column.implementation.is_pandas_like():
             return column.to_polars()
         column = column.to_native()
+        if getattr(column.dtype, "storage", None) == "pyarrow":
+            return pl.Series(column.rename(None))
         column = (
             column.to_numpy()
             if column.dtype.kind in "iub" and not column.hasnans
