@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -30,12 +31,16 @@ class Summary:
         return "\n".join([self.title, *_aligned(self.facts), *_aligned(self.rows), *concerns])
 
     def html(self) -> str:
-        def table(rows: tuple[tuple[str, ...], ...]) -> str:
-            lines = ("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>" for row in rows)
-            return f"<table>{''.join(lines)}</table>" if rows else ""
+        def row(cells: tuple[str, ...], tag: str = "td") -> str:
+            return (
+                "<tr>" + "".join(f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in cells) + "</tr>"
+            )
 
+        parts = [*map(row, self.facts)], [row(cells, "td" if k else "th") for k, cells in enumerate(self.rows)]
+        tables = "".join(f"<table>{''.join(rows)}</table>" for rows in parts if rows)
         concerns = "".join(f"<p><b>Concern:</b> {escape(concern)}</p>" for concern in self.concerns)
-        return f"<div><b>{escape(self.title)}</b>{table(self.facts)}{table(self.rows)}{concerns}</div>"
+        # These classes keep a notebook from typesetting the text between two dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>{tables}{concerns}</div>'
 
 
 class Summarised(ABC):
@@ -71,6 +76,17 @@ def plus_minus(value: float, sd: float) -> str:
         return " ± ".join(f"{round(number, places) + 0.0:.{max(places, 0)}f}" for number in (value, sd))
     digits = math.floor(math.log10(max(abs(value), sd))) + places
     return f"{value:.{min(digits, 16)}e} ± {sd:.1e}"
+
+
+def listed(names: Sequence[str], between: str = ", ", most: int = 8) -> str:
+    """The first few of these, and how many more there are.
+
+    >>> listed(["a", "b", "c"]), listed(["a", "b", "c"], " = "), listed(["a", "b", "c", "d"], most=2)
+    ('a, b and c', 'a = b = c', 'a, b and 2 more')
+    """
+    if (hidden := len(names) - most) > 1:
+        return f"{between.join(names[:most])} and {hidden:,} more"
+    return f"{', '.join(names[:-1])} and {names[-1]}" if between == ", " and len(names) > 1 else between.join(names)
 
 
 def counted(count: int, noun: str) -> str:

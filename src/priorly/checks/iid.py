@@ -77,7 +77,7 @@ def check_iid(values: Any, rng: Seed = 0) -> IidCheck:
     ((), ('dependence',))
     """
     series, name = _read(values)
-    present = series[~np.isnan(series)]
+    present = series[~blank] if (blank := np.isnan(series)).any() else series
     if not len(present):
         raise InputError("values has no readings")
     return judge_readings(frozen(series), present, graded(present), name, generator(rng))

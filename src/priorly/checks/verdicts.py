@@ -1,11 +1,9 @@
 """What the checks have in common when they report."""
 
 import math
-from collections.abc import Sequence
 
 LEVEL = 0.05  # a p-value below this is a rejection
 FEWEST = 10  # with fewer rows, passing a check means little
-_MOST_LISTED = 8
 
 
 def spelt_pvalue(pvalue: float) -> str:
@@ -21,9 +19,3 @@ def spelt_pvalue(pvalue: float) -> str:
 
 def stated_pvalue(pvalue: float) -> str:
     return f"p = {spelt_pvalue(pvalue)}".replace("= <", "<")
-
-
-def listed(names: Sequence[str], between: str = ", ") -> str:
-    """The first few of these, and how many more there are."""
-    hidden = len(names) - _MOST_LISTED
-    return between.join(names) if hidden <= 1 else f"{between.join(names[:_MOST_LISTED])} and {hidden:,} more"

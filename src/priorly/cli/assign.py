@@ -39,6 +39,7 @@ def command(
         # The strata are read as tidied text, so that a seed gives the same arms whatever the output's format.
         result = assignment(table.whole(typed=False).with_columns(table.frame), shares, strata, seed)
         result = result.beside(table.whole(outputs.typed))
+        outputs.spare_earlier(result.to_frame(), ["arm"], final=True)
         outputs.write_files(result, file.name)
     outputs.print(result)
     if not (output or json):
@@ -55,4 +56,6 @@ def _parse(arms: str) -> dict[str, float]:
             shares[name] = float(share) if "=" in arms else 1.0
         except ValueError:
             raise InputError(f"--arms takes A,B or a share for every arm, as in A=2,B=1, not {arms!r}") from None
+    if len(shares) < 2:
+        raise InputError(f"--arms takes two or more names with commas between, as in A,B, not {arms!r}")
     return shares

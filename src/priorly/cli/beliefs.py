@@ -36,8 +36,9 @@ def parse_beliefs(settings: list[str]) -> dict[str, Any]:
 def _belief(text: str) -> Any:
     call = re.fullmatch(r"(\w+)\s*\((.*)\)", text, re.DOTALL)
     if call is None or call[1] in FUNCTIONS:
-        mean, *sd = map(_number, re.split(r"±|\+/?-", text, maxsplit=1))
-        return Normal(mean, *sd) if sd else mean
+        mean, *sd = re.split(r"±|\+/?-", text, maxsplit=1)
+        unit = abs(_number(mean)) / 100 if text.endswith("%") else 1
+        return Normal(_number(mean), _number(sd[0].removesuffix("%")) * unit) if sd else _number(mean)
     if call[1] not in FAMILIES:
         raise unknown("family", call[1], FAMILIES)
     family, pairs = FAMILIES[call[1]], [argument.rpartition("=") for argument in call[2].split(",")]

@@ -1,14 +1,12 @@
 """`priorly design`."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from priorly.cli.inputs import Spelling, Wanted, read
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
-from priorly.errors import InputError
+from priorly.cli.settings import parse_pairs
 
 EXAMPLES = """\b
 Examples:
@@ -34,36 +32,15 @@ def command(
     outputs = Outputs(output, report, json, inputs=[])
     from priorly.experiments.design import design
 
-    result = design(_parse(factors), runs, replicates, blocks, seed)
-    if output and output != "-" and Path(output).is_file():
-        _spare_results(Path(output), ["run", "block", *result.factors])
+    named = parse_pairs(factors, "design", "NAME=LOW,HIGH")
+    result = design({name: _levels(text) for name, text in named.items()}, runs, replicates, blocks, seed)
+    outputs.spare_earlier(result.to_frame(), ["run", "block"])
     outputs.write_files(result)
     outputs.print(result)
 
 
-def _spare_results(path: Path, columns: list[str]) -> None:
-    """Refuse to write a new sheet over an earlier one that has gained a column, such as its responses."""
-    from priorly.frames.tables import plain_name
-
-    try:
-        earlier = read(path, Wanted(ids=["run", "block"]), Spelling()).grid.names
-    except InputError:
-        return  # it is no sheet
-    if added := [name for name in earlier if name and plain_name(name) not in map(plain_name, columns)]:
-        raise InputError(
-            f"{path} is a sheet with a column {added[0]!r}, which would be lost; delete it or choose another name"
-        )
-
-
-def _parse(factors: list[str]) -> dict[str, list[Any]]:
-    parsed: dict[str, list[Any]] = {}
-    for factor in factors:
-        name, _, text = (part.strip() for part in factor.partition("="))
-        if not name or not text:
-            raise InputError(f"a factor is NAME=LOW,HIGH, not {factor!r}")
-        if name in parsed:
-            raise InputError(f"the factor {name!r} is given twice")
-        parsed[name] = levels = [level.strip() for level in text.split(",")]
-        if all(re.fullmatch(_NUMBER, level) for level in levels):
-            parsed[name] = [int(level) if level.lstrip("+-").isdigit() else float(level) for level in levels]
-    return parsed
+def _levels(text: str) -> list[Any]:
+    levels = [level.strip() for level in text.split(",")]
+    if all(re.fullmatch(_NUMBER, level) for level in levels):
+        return [int(level) if level.lstrip("+-").isdigit() else float(level) for level in levels]
+    return levels

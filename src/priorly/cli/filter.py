@@ -115,7 +115,7 @@ def command(
     chosen["max_delay"] = max_delay
     options |= {name: value for name, value in chosen.items() if value is not None}
     _check_together(context)
-    sources, fixed = [file, *model_file(model)], parse_settings(settings or [])
+    sources, fixed = [file, *model_file(model)], parse_settings(settings)
     outputs = Outputs(None if scheduler else output, report, json, sources)
     if state:
         check_writable(state, sources)

@@ -8,12 +8,14 @@ from typer import Option
 
 from priorly.cli.inputs import FileArgument, Spelling, Wanted, read, reads_files
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
+from priorly.cli.settings import parse_number, parse_pairs
 from priorly.errors import InputError
 from priorly.reports.terminal import progress
 
 EXAMPLES = """\b
 Examples:
   priorly fuse labels.csv --item image --source rater --answer label --output fused.csv --report raters.html
+  priorly fuse marks.xlsx --item essay --source first --source second --source third
   priorly fuse verdicts.csv --known checked.csv --group small=ours --group large=ours
   priorly fuse two.csv --reliability first=0.9 --reliability second=0.7 --prior yes=0.1 --prior no=0.9
   priorly fuse gauges.csv --answer reading --method normal
@@ -24,7 +26,9 @@ Examples:
 def command(
     file: FileArgument,
     item: Annotated[str, Option(metavar="COL", help="What was asked about.")] = "item",
-    source: Annotated[str, Option(metavar="COL", help="Who answered.")] = "source",
+    source: Annotated[
+        list[str], Option(metavar="COL", help="Who answered. Or repeat it, where each source has a column of answers.")
+    ] = ["source"],  # noqa: B006
     answer: Annotated[str, Option(metavar="COL", help="What they said.")] = "answer",
     method: Annotated[
         str, Option(metavar="NAME", help="auto, majority, dawid-skene, or normal for measured values.")
@@ -52,45 +56,30 @@ def command(
     options = {
         "reliability": _chances(reliability, "--reliability", "SOURCE=P"),
         "prior": _chances(prior, "--prior", "LABEL=P"),
-        "groups": _pairs(group, "--group", "SOURCE=FAMILY"),
+        "groups": parse_pairs(group, "--group", "SOURCE=FAMILY", last=True) or None,
     }
 
-    def wanted(*ids: str) -> Wanted:
-        return Wanted(ids=ids, numbers=[answer]) if method == "normal" else Wanted(ids=[*ids, answer])
+    def wanted(ids: list[str], answers: list[str]) -> Wanted:
+        return Wanted(ids=ids, numbers=answers) if method == "normal" else Wanted(ids=ids + answers)
 
+    wide = len(source) > 1
     with progress():
         from priorly.fusion.fuse import fuse
 
-        table = read(file, wanted(item, source), spelling)
-        truths = known and _known(known, wanted(item), replace(spelling, sheet=None), item, answer)
+        table = read(file, wanted([item], source) if wide else wanted([item, *source], [answer]), spelling)
+        truths = known and _known(known, wanted([item], [answer]), replace(spelling, sheet=None), item, answer)
         with table.naming_rows():
-            result = fuse(table.frame, item, source, answer, known=truths, method=method, **options)
+            result = fuse(
+                table.frame, item, source if wide else source[0], answer, known=truths, method=method, **options
+            )
         outputs.expect_rows(len(result))
         outputs.write_files(result, file.name)
     outputs.print(result)
 
 
-def _pairs(settings: list[str] | None, option: str, form: str) -> Any:
-    """Names stay text, and may themselves hold an equals sign."""
-    found: dict[str, str] = {}
-    for setting in settings or []:
-        name, _, value = (part.strip() for part in setting.rpartition("="))
-        if not name or not value:
-            raise InputError(f"{option} takes {form}, not {setting!r}")
-        if name in found:
-            raise InputError(f"{option} gives {name} twice")
-        found[name] = value
-    return found or None
-
-
-def _chances(settings: list[str] | None, option: str, form: str) -> Any:
-    found = _pairs(settings, option, form)
-    for name, text in (found or {}).items():
-        try:
-            found[name] = float(text)
-        except ValueError:
-            raise InputError(f"{option} gives {name} the value {text!r}, which is not a number such as 0.9") from None
-    return found
+def _chances(words: list[str] | None, option: str, form: str) -> dict[str, float] | None:
+    pairs = parse_pairs(words, option, form, last=True)
+    return {name: parse_number(text, f"{option} {name}") for name, text in pairs.items()} or None
 
 
 def _known(file: Path, wanted: Wanted, spelling: Spelling, item: str, answer: str) -> dict[str, Any]:

@@ -4,23 +4,45 @@ import atexit
 import gc
 import logging
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from priorly import __version__
 from priorly.cli import assign, describe, design, effects, filter, fit, fuse, propagate
-from priorly.errors import PriorlyError
+from priorly.errors import InputError, PriorlyError
 from priorly.reports.terminal import printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+_MINUS_IS_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # as in the formula -h * g
+
+
+class _Command(TyperCommand):
+    allow_extra_args = True  # so that they can be refused with their likely causes
+
+    def invoke(self, ctx: Any) -> Any:
+        for word in ctx.args:
+            raise InputError(
+                f"{word!r} belongs to no option; repeat an option for each value, and quote one that has spaces"
+            )
+        return super().invoke(ctx)
+
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
 for _module in filter, describe, fit, propagate, fuse, design, assign, effects:
     app.command(
         _module.__name__.rpartition(".")[2],
+        cls=_Command,
         short_help=_module.command.__doc__,
         epilog=_module.EXAMPLES,
         no_args_is_help=True,
-        context_settings={"ignore_unknown_options": _module is propagate},  # a formula may start with a minus sign
+        context_settings=_MINUS_IS_TEXT if _module is propagate else None,
     )(_module.command)
 
 

@@ -10,7 +10,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from priorly import tasks
+from priorly.cli.inputs import Spelling, Wanted, read
 from priorly.errors import InputError
+from priorly.frames.saving import check_page_name
 from priorly.reports.terminal import show
 
 OutputOption = Annotated[
@@ -57,8 +59,8 @@ class Outputs:
             raise InputError("--json and --output - both want standard output; send the table to a file")
         for path in filter(None, (self._table, page)):
             check_writable(path, inputs)
-        if page and page.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"cannot write {page}: a report's name must end in .html")
+        if page:
+            check_page_name(page)
         self.expect_rows(0)
 
     @property
@@ -72,6 +74,22 @@ class Outputs:
             from priorly.frames.writing import check_format
 
             check_format(self._table, rows)
+
+    def spare_earlier(self, frame: Any, marks: list[str], final: bool = False) -> None:
+        """Raise if an earlier table with the columns `marks` would lose one that it has gained, or `final` marks."""
+        if not (self._table and self._table.is_file()):
+            return
+        from priorly.frames.tables import plain_name
+
+        try:
+            earlier = read(self._table, Wanted(ids=marks), Spelling())
+        except InputError:
+            return  # it is of another kind
+        kept, advice = set(map(plain_name, frame.columns)), "which would be lost; delete it or choose another name"
+        for name in (name for name in earlier.grid.names if name and plain_name(name) not in kept):
+            raise InputError(f"{self._table} has gained a column {name!r}, {advice}")
+        if final and earlier.frame.rows() != frame.select(marks).rows():
+            raise InputError(f"{self._table} holds an earlier draw of {marks[0]!r}, {advice}")
 
     def write_files(self, result: Any, title: str | None = None) -> None:
         if self._table:

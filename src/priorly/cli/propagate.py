@@ -23,7 +23,7 @@ def command(
     formula: Annotated[str, Argument(help="Arithmetic on names, numbers, pi and the usual functions.")],
     inputs: Annotated[
         list[str] | None,
-        Argument(metavar="NAME=BELIEF...", help="A family such as Normal(10, 0.1), MEAN+-SD, or a number."),
+        Argument(metavar="NAME=BELIEF...", help="A family such as Normal(10, 0.1), MEAN+-SD, MEAN+-P%, or a number."),
     ] = None,
     corr: Annotated[
         list[str] | None, Option(metavar="A,B=R", help="The correlation of two normal inputs. Repeatable.")

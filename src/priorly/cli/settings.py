@@ -1,4 +1,4 @@
-"""The values of --set and --model."""
+"""The values of options: NAME=VALUE pairs, numbers and --model."""
 
 import runpy
 import sys
@@ -12,15 +12,30 @@ from typing import Any
 from priorly.errors import InputError, unknown
 
 
-def parse_settings(settings: list[str]) -> dict[str, Any]:
+def parse_pairs(words: list[str] | None, option: str, form: str, last: bool = False) -> dict[str, str]:
+    """The text that each NAME=TEXT gives its name. With `last`, it is the name that may hold an equals sign."""
+    found: dict[str, str] = {}
+    for word in words or []:
+        name, _, text = (part.strip() for part in (word.rpartition if last else word.partition)("="))
+        if not name or not text:
+            raise InputError(f"{option} takes {form}, not {word!r}")
+        if name in found:
+            raise InputError(f"{option} is given {name} twice")
+        found[name] = text
+    return found
+
+
+def parse_number(text: str, option: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{option} has {text.strip()!r}, which is not a number") from None
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     """NAME=VALUE, where a value is a number, a word, or a list of them with commas between."""
     parsed = {}
-    for setting in settings:
-        name, _, text = (part.strip() for part in setting.partition("="))
-        if not name or not text:
-            raise InputError(f"--set takes NAME=VALUE, not {setting!r}")
-        if name in parsed:
-            raise InputError(f"--set gives {name} twice")
+    for name, text in parse_pairs(settings, "--set", "NAME=VALUE").items():
         values = [_value(part.strip()) for part in (text[1:-1] if text[0] + text[-1] == "[]" else text).split(",")]
         parsed[name] = values if len(values) > 1 else values[0]
     return parsed

@@ -12,10 +12,10 @@ import numpy as np
 from priorly.errors import InputError
 from priorly.experiments.choices import distinct_choices, recorded_seed, spelt
 from priorly.experiments.rounding import whole_counts
-from priorly.experiments.terms import as_table, column_names
+from priorly.experiments.terms import column_names
 from priorly.frames.arrays import Indices, Seed, number
 from priorly.frames.tables import Table, plain_name
-from priorly.frames.variables import read_column
+from priorly.frames.variables import as_table, read_column
 from priorly.statistics.grades import crossed
 from priorly.summary import Summarised, Summary, counted
 

@@ -1,12 +1,12 @@
 """Levels, arms and seeds: checked as they come in, and spelt as they go out."""
 
 import numbers
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from priorly.checks.verdicts import listed
 from priorly.errors import InputError
 from priorly.frames.arrays import Seed, generator
 from priorly.frames.tables import as_polars
@@ -22,9 +22,7 @@ def distinct_choices(values: Any, name: str, fewest: int) -> list[Any]:
     if variable.blank.any():
         raise InputError(f"one of {name} is blank")
     if len(values) < fewest or len(np.unique(variable.values)) < len(values):
-        raise InputError(
-            f"{name} must be {fewest} or more values, all different, not [{listed(list(map(repr, values)))}]"
-        )
+        raise InputError(f"{name} must be {fewest} or more values, all different, not {reprlib.repr(values)}")
     return as_polars(values).to_list()
 
 

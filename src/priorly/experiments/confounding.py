@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from priorly.checks.verdicts import listed
 from priorly.errors import InputError
 from priorly.experiments.terms import (
     Separation,
     Terms,
-    as_table,
     column_names,
     read_factor,
     refuse_repeats,
     straight_line,
 )
 from priorly.frames.arrays import Floats, frozen
-from priorly.frames.variables import Variable, complete_rows, read_column
+from priorly.frames.variables import Variable, as_table, complete_rows, read_column
 from priorly.statistics.grades import places_of
-from priorly.summary import Summarised, Summary, counted
+from priorly.summary import Summarised, Summary, counted, listed
 
 LARGE = 0.5  # a correlation above this is a concern: it widens an error bar by more than 15%
 _ROUNDING = 1e-9

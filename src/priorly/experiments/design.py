@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from priorly.checks.verdicts import listed
 from priorly.errors import InputError
 from priorly.experiments.blocking import split_fraction, split_full
 from priorly.experiments.choices import distinct_choices, recorded_seed, spelt
 from priorly.experiments.fractions import Fraction, best_fractions
 from priorly.frames.arrays import Indices, Seed, frozen, whole_number
 from priorly.frames.tables import plain_name
-from priorly.summary import Summarised, Summary, counted
+from priorly.summary import Summarised, Summary, counted, listed
 
 MOST_RUNS, MOST_FRACTION, MOST_FACTORS = 1_000_000, 4096, 127
 _SHOWN = 64
@@ -28,12 +27,17 @@ _SHOWN = 64
 class Design(Summarised):
     """The runs of an experiment, in the order in which to make them."""
 
-    factors: dict[str, tuple[Any, ...]]  # each factor's levels
+    _factors: dict[str, tuple[Any, ...]]
     levels: Indices  # (runs, factors): each level's place among its factor's
     block: Indices  # (runs,), from 1
     replicates: int
     seed: int  # as `rng`, it gives this sheet again
     _fraction: Fraction | None
+
+    @property
+    def factors(self) -> dict[str, tuple[Any, ...]]:
+        """Each factor's levels."""
+        return dict(self._factors)
 
     @property
     def resolution(self) -> int | None:
@@ -47,7 +51,7 @@ class Design(Summarised):
 
     @cached_property
     def _aliases(self) -> list[list[str]]:
-        names, alike = list(self.factors), defaultdict(list)
+        names, alike = list(self._factors), defaultdict(list)
         columns = self._fraction.columns if self._fraction else [1 << k for k in range(len(names))]
         for name, column in zip(names, columns, strict=True):
             alike[column].append(name)
@@ -60,9 +64,9 @@ class Design(Summarised):
     def _in_blocks(self) -> dict[str, bool]:
         """The two-factor interactions that are out of balance in a block, and whether they are lost outright."""
         first, found = self.levels[self.block == 1], {}
-        for (i, one), (j, other) in combinations(enumerate(self.factors), 2) if self.block[-1] > 1 else ():
-            width = len(self.factors[other])
-            counts = np.bincount(first[:, i] * width + first[:, j], minlength=len(self.factors[one]) * width)
+        for (i, one), (j, other) in combinations(enumerate(self._factors), 2) if self.block[-1] > 1 else ():
+            width = len(self._factors[other])
+            counts = np.bincount(first[:, i] * width + first[:, j], minlength=len(self._factors[one]) * width)
             if np.ptp(counts):
                 found[f"{one}:{other}"] = len(counts) == 4 and not counts.all()
         return found
@@ -83,17 +87,19 @@ class Design(Summarised):
 
     def to_frame(self) -> pl.DataFrame:
         """The sheet: `run`, `block` and a column for each factor."""
-        columns = {name: pl.Series(own).gather(self.levels[:, k]) for k, (name, own) in enumerate(self.factors.items())}
+        columns = {
+            name: pl.Series(own).gather(self.levels[:, k]) for k, (name, own) in enumerate(self._factors.items())
+        }
         return pl.DataFrame({"run": np.arange(1, len(self.block) + 1), "block": self.block.copy(), **columns})
 
     def fields(self) -> dict[str, Any]:
         sizes = {"runs": len(self.block) // self.replicates, "replicates": self.replicates, "blocks": self.block[-1]}
         found = {"resolution": self.resolution, "aliases": self._aliases, "seed": self.seed, "concerns": self.concerns}
-        return {"factors": self.factors, **sizes, **found}
+        return {"factors": self._factors, **sizes, **found}
 
     def summary(self) -> Summary:
         kind = f"A fraction of resolution {self.resolution}" if self._fraction else "A full factorial"
-        sizes = [counted(len(self.factors), "factor"), counted(len(self.block), "run")]
+        sizes = [counted(len(self._factors), "factor"), counted(len(self.block), "run")]
         sizes += [counted(n, noun) for n, noun in ((self.replicates, "replicate"), (self.block[-1], "block")) if n > 1]
         facts = [("aliased", listed(group, " = ")) for group in self._aliases[:15]]
         facts += [("", f"and {len(self._aliases) - 15} more sets")] * (len(self._aliases) > 15)

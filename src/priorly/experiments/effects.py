@@ -1,16 +1,16 @@
 """Main effects and interactions, with their errors and p-values."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from priorly.checks.iid import check_iid
+from priorly.checks.iid import IidCheck, check_iid
 from priorly.checks.order import CORRELATION
-from priorly.checks.verdicts import listed, spelt_pvalue
-from priorly.errors import InputError
+from priorly.checks.verdicts import spelt_pvalue
+from priorly.errors import InputError, unknown
 from priorly.experiments.choices import spelt
 from priorly.experiments.confounding import Overlaps
 from priorly.experiments.regression import Regression, Solution, f_test
@@ -18,7 +18,6 @@ from priorly.experiments.terms import (
     Factor,
     Separation,
     Terms,
-    as_table,
     column_names,
     read_factor,
     refuse_repeats,
@@ -26,9 +25,10 @@ from priorly.experiments.terms import (
 )
 from priorly.frames.arrays import Floats, Indices, Seed, frozen, generator
 from priorly.frames.tables import FrameKind, Table
-from priorly.frames.variables import Variable, complete_rows, read_column, read_variable
+from priorly.frames.variables import Variable, as_table, complete_rows, read_column, read_variable
+from priorly.statistics.battery import graded, looks_sound
 from priorly.statistics.grades import places_of
-from priorly.summary import Summarised, Summary, counted, plus_minus
+from priorly.summary import Summarised, Summary, counted, listed, plus_minus
 
 _FALSE_ALARMS = 0.01  # for a straight drift; each other fault of the residuals has half or less
 _ROUNDING = 4e-16  # of the response's range
@@ -58,13 +58,28 @@ class Effects(Summarised):
 
     response: str
     terms: tuple[Effect, ...]
-    means: dict[str, dict[str, float]]  # the fitted response at each level of each factor that can be estimated
+    _means: dict[str, dict[str, float]]
     residuals: Floats  # one for each row of the table, NaN where it was left out
     noise_sd: float
     dof: int  # of the residuals
     blocks: int
     concerns: tuple[str, ...]
     _kind: FrameKind
+
+    @property
+    def means(self) -> dict[str, dict[str, float]]:
+        """The fitted response at each level of each factor that can be estimated."""
+        return {factor: dict(means) for factor, means in self._means.items()}
+
+    def __getitem__(self, term: str) -> Effect:
+        """One term's result, by a name such as "heat" or "heat:metal"."""
+        names = [each.term for each in self.terms]
+        if term not in names:
+            raise unknown("term", term, names)
+        return self.terms[names.index(term)]
+
+    def __iter__(self) -> Iterator[Effect]:
+        return iter(self.terms)
 
     def to_frame(self) -> Any:
         """A row for each term: `term`, `effect`, `stderr`, `df`, `pvalue`, and a main effect's `low` and `high`."""
@@ -95,7 +110,7 @@ class Effects(Summarised):
         )
 
     def _row(self, each: Effect) -> tuple[str, ...]:
-        levels = [f"{level} {mean:.4g}" for level, mean in self.means.get(each.term, {}).items()]
+        levels = [f"{level} {mean:.4g}" for level, mean in self._means.get(each.term, {}).items()]
         span = listed(levels) if each.low is None else f"{spelt(each.low)} to {spelt(each.high)}"
         blank = f"({each.df} df)" if each.df else "(confounded)"
         size = blank if math.isnan(each.effect) else plus_minus(each.effect, each.stderr)
@@ -118,6 +133,8 @@ def effects(
     5.0
     """
     source, random = as_table(table, "table"), generator(rng)
+    if isinstance(response, Sized) and not isinstance(response, (str, tuple)):
+        raise InputError(f"response must be the name of one column, not a {type(response).__name__}")
     response = source.name(response)
     names, blockings = column_names(source, factors, "factors"), column_names(source, blocks, "blocks")
     refuse_repeats([response, *names, *blockings], "response, factors and blocks")
@@ -231,7 +248,12 @@ def _faults(regression: Regression, residuals: Floats, rows: Indices, rng: np.ra
             "The residuals drift in the order of the rows, which blurs the effects, and biases them unless that order "
             "was random. Look for something that warmed up or wore out, and use smaller blocks."
         )
-    elif count >= 30 and dof >= count / 2 and (check := check_iid(residuals, rng)).pvalue < _FALSE_ALARMS / 2:
+    elif count >= 30 and dof >= count / 2 and not looks_sound(graded(residuals)):
+        yield from _unlike_noise(check_iid(residuals, rng))
+
+
+def _unlike_noise(check: IidCheck) -> Iterator[str]:
+    if check.pvalue < _FALSE_ALARMS / 2:
         # Fitting makes neighbours in a block or a cell differ, so only a positive correlation counts.
         if "dependence" in check.violations and check.autocorrelation > CORRELATION:
             yield f"Neighbouring residuals are correlated ({check.autocorrelation:.2f}), so the p-values may mislead."

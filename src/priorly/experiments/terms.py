@@ -10,7 +10,7 @@ import numpy as np
 
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats, Indices, whole_number
-from priorly.frames.tables import Table, is_table, plain_name
+from priorly.frames.tables import Table, plain_name
 from priorly.frames.variables import Variable, as_series
 from priorly.statistics.grades import crossed
 
@@ -18,12 +18,6 @@ MOST_COLUMNS, MOST_CELLS = 2500, 100_000_000
 _PAIRS = [("low", "high"), ("lo", "hi"), ("-", "+"), ("\N{MINUS SIGN}", "+"), ("before", "after"), ("without", "with")]
 _SCALES = [*_PAIRS, *(("low", middle, "high") for middle in ("medium", "mid", "middle"))]
 _MANY_LEVELS = 20
-
-
-def as_table(data: Any, name: str) -> Table:
-    if not is_table(data):
-        raise InputError(f"{name} must be a pandas, Polars or PyArrow frame or a dict of columns")
-    return Table(data)
 
 
 def column_names(table: Table, names: Any, argument: str) -> list[Any]:

@@ -52,8 +52,7 @@ class Sheet:
 
 def read_sheet(path: Path, wanted: Wanted, spelling: Spelling) -> Sheet:
     grid = _read_grid(path, wanted, spelling)
-    for name in wanted.names:
-        match_name(name, [other for other in grid.names if other])
+    _check_names(wanted.names, [name for name in grid.names if name])
     if not wanted.names and all(re.match(NUMBER_LIKE, name) for name in grid.names if name):
         raise InputError(f"{path} starts with numbers; add a first row that names the columns")
     if path.suffix.lower() != ".parquet":
@@ -63,6 +62,14 @@ def read_sheet(path: Path, wanted: Wanted, spelling: Spelling) -> Sheet:
     sheet = Sheet(pl.DataFrame(), path, grid, spelling)
     with sheet.naming_rows():
         return replace(sheet, frame=read_columns(grid, wanted, spelling))
+
+
+def _check_names(wanted: list[str], names: list[str]) -> None:
+    plain = set(map(plain_name, names))
+    for name in wanted:
+        if plain_name(name) not in plain and plain.issuperset(map(plain_name, name.split(","))):
+            raise InputError(f"there is no column {name!r}; repeat the option for each column")
+        match_name(name, names)
 
 
 def _read_grid(path: Path, wanted: Wanted, spelling: Spelling) -> Grid:

@@ -13,6 +13,12 @@ from priorly.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def check_page_name(path: PathLike) -> None:
+    """Raise unless `path` is named as a web page is, so that a report never takes the place of data."""
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"cannot write {os.fspath(path)}: a report's name must end in .html")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` once the block has ended well."""

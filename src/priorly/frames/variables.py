@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from priorly.errors import InputError
 from priorly.frames.arrays import Indices, as_numbers, refuse_infinite
-from priorly.frames.tables import Table, as_polars, column_numbers, wrapped
+from priorly.frames.tables import Table, as_polars, column_numbers, is_table, wrapped
 
 if TYPE_CHECKING:
     import polars as pl
@@ -60,6 +60,14 @@ def as_series(column: Any) -> Any:
     if pandas and isinstance(column, (pandas.Index, pandas.api.extensions.ExtensionArray)) and column.ndim == 1:
         column = pandas.Series(column)
     return wrapped(arrow.chunked_array([column]) if arrow and isinstance(column, arrow.Array) else column)
+
+
+def as_table(data: Any, name: str) -> Table:
+    if is_table(data):
+        return Table(data)
+    advice = "; use its to_frame()" if hasattr(data, "to_frame") else ""
+    found = "text; read the file first" if isinstance(data, str) else f"a {type(data).__name__}{advice}"
+    raise InputError(f"{name} must be a pandas, Polars or PyArrow frame or a dict of columns, not {found}")
 
 
 def read_column(table: Table, name: Any) -> Variable:

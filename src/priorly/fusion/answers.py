@@ -1,5 +1,6 @@
 """A crowd's answers as arrays, and the door through which a table becomes them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,8 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, Indices, refuse_infinite
-from priorly.frames.tables import FrameKind, Table, is_table
+from priorly.frames.arrays import Floats, Indices, frozen, refuse_infinite
+from priorly.frames.tables import FrameKind, Table
+from priorly.frames.variables import as_table
 from priorly.fusion.coding import Codes, Names, as_series, coded, ranked, summed
 
 
@@ -57,7 +59,7 @@ class Answers:
 
     @cached_property
     def per_source(self) -> Indices:
-        return np.bincount(self.source, minlength=self.sources)
+        return frozen(np.bincount(self.source, minlength=self.sources))
 
     def by_item(self, values: Floats) -> Floats:
         """The sum of a value for each answer, over each item."""
@@ -115,9 +117,11 @@ class Legend:
 
 def read_answers(data: Any, item: Any, source: Any, answer: Any, measured: bool) -> tuple[Answers, Legend]:
     """The rows that have an answer. `measured` answers must be numbers."""
-    if not is_table(data):
-        raise InputError(f"answers must be a table with a row for each answer, not a {type(data).__name__}")
-    table = Table(data)
+    table = as_table(data, "answers")
+    if not isinstance(source, str) and isinstance(source, Iterable):
+        stacked = _stacked(table, item := table.name(item), [table.name(name) for name in source], measured)
+        answers, legend = read_answers(stacked, item, "source", "answer", measured)
+        return answers, replace(legend, kind=replace(table.kind, index=None))
     item, source, answer = names = [table.name(name) for name in (item, source, answer)]
     if len(set(names)) < 3:
         raise InputError(
@@ -135,6 +139,29 @@ def read_answers(data: Any, item: Any, source: Any, answer: Any, measured: bool)
     said = said if given is None else said[given]
     answers = Answers.in_order(item_codes, source_codes, said, len(items), len(sources), len(labels))
     return answers, Legend(items, sources, labels, silent, replace(table.kind, index=None))
+
+
+def _stacked(table: Table, item: Any, sources: list[Any], measured: bool) -> dict[Any, pl.Series]:
+    """A table with a column for each source, as one with a row for each answer."""
+    if not sources or len({item, *sources}) <= len(sources) or item in ("source", "answer"):
+        raise InputError("source must list different columns, and the item be another, not called source or answer")
+    for name in sources if measured else ():
+        refuse_infinite(table.numbers(name), f"column {name!r}")
+    columns = [as_series(table.numbers(name) if measured else table.values(name), name) for name in sources]
+    filled = {name: column for name, column in zip(sources, columns, strict=True) if column.count()}
+    if not filled:
+        raise InputError("there are no answers: every source's column is blank")
+    kinds = {pl.Float64 if column.dtype.is_numeric() else column.dtype: name for name, column in filled.items()}
+    if len(kinds) > 1:
+        raise InputError("columns {!r} and {!r} hold different kinds of answer; use one kind".format(*kinds.values()))
+    _ids(table, item, np.any([coded(column, "answer", False)[1] >= 0 for column in filled.values()], axis=0))
+    cells = [(column if column.count() else pl.Series([None] * len(column))).to_frame("answer") for column in columns]
+    places, rows = np.divmod(np.arange(len(sources) * len(columns[0])), len(columns[0]))
+    return {
+        item: as_series(table.values(item), item).gather(rows),
+        "source": as_series(sources, "source").gather(places),
+        "answer": pl.concat(cells, how="vertical_relaxed").to_series(),
+    }
 
 
 def _ids(table: Table, name: Any, given: NDArray[np.bool_] | None) -> tuple[Names, Names, Codes]:

@@ -11,9 +11,9 @@ from priorly.fusion.cliques import closer_set
 from priorly.fusion.coding import Codes, Flags, Names
 from priorly.fusion.kin import most_voices
 from priorly.fusion.verdict import Measurement
-from priorly.summary import counted
+from priorly.summary import counted, listed
 
-_MOST_NAMED, _MOST_SETS = 8, 5
+_MOST_SETS = 5
 _ENOUGH_KNOWN = 10
 _WILD = 7.0  # spreads, which a normal error does not reach in a thousand million readings
 
@@ -35,7 +35,7 @@ def about_overlap(answers: Answers, sources: Names, family: Codes, needed: int, 
         ]
     if answers.items >= FEWEST_MEETINGS and (np.diff(answers.said) == 0)[np.diff(answers.item) == 0].all():
         return [
-            f"Sources {_listed(np.arange(len(sources)), sources)} never differ, so they were taken to be right. If "
+            f"Sources {_named(np.arange(len(sources)), sources)} never differ, so they were taken to be right. If "
             "they are copies of one source, put them in one group."
         ]
     return []
@@ -48,23 +48,20 @@ def about_suspects(suspects: list[Indices], sources: Names, merged: bool) -> lis
         else "Put them in one group, or they count for too much."
     )
     largest = sorted(suspects, key=len, reverse=True)
-    found = [f"Sources {_listed(each, sources)} agree too often to be independent. {ending}" for each in largest]
+    found = [f"Sources {_named(each, sources)} agree too often to be independent. {ending}" for each in largest]
     more = [f"So do {counted(len(found) - _MOST_SETS, 'more set')} of sources."] if len(found) > _MOST_SETS + 1 else []
     return found[:_MOST_SETS] + more if more else found
 
 
-def _listed(members: Indices, sources: Names) -> str:
-    named = len(members) if len(members) <= _MOST_NAMED + 2 else _MOST_NAMED
-    more = [f"{len(members) - named:,} more"] if named < len(members) else []
-    *first, last = [repr(sources[member]) for member in members[:named]] + more
-    return f"{', '.join(first)} and {last}"
+def _named(members: Indices, sources: Names) -> str:
+    return listed([repr(name) for name in sources.values.gather(members).to_list()])
 
 
 def about_readings(answers: Answers, legend: Legend, found: Measurement, family: Codes, declared: Flags) -> list[str]:
     doubts, spreads = [], found.spread[answers.source]
     if (closer := closer_set(answers, found.errors, family)) is not None and not declared[closer].all():
         doubts.append(
-            f"Sources {_listed(closer, legend.sources)} agree too closely, for how they differ from the rest. Either "
+            f"Sources {_named(closer, legend.sources)} agree too closely, for how they differ from the rest. Either "
             "they share an error or the rest do. Put those that do in one group, or the sds are too small."
         )
     distances = np.divide(np.abs(found.errors), spreads, out=np.zeros(len(answers)), where=spreads > 0)
@@ -79,6 +76,8 @@ def about_readings(answers: Answers, legend: Legend, found: Measurement, family:
 
 def about_labels(labels: Names) -> list[str]:
     """Labels are taken just as they are written, so say where that may not be what was meant."""
+    if labels.values.dtype in (pl.Binary, pl.Duration):
+        return []
     text = labels.values.cast(pl.String).str.strip_chars().str.to_lowercase()
     numbers, found = text.cast(pl.Float64, strict=False), []
     numeric = not numbers.has_nulls()

@@ -18,7 +18,7 @@ from priorly.fusion.answers import Legend
 from priorly.fusion.coding import Names
 from priorly.fusion.given import absent
 from priorly.fusion.verdict import Measurement, Verdict
-from priorly.summary import MOST_ROWS, Summarised, Summary, counted, plus_minus
+from priorly.summary import MOST_ROWS, Summarised, Summary, counted, listed, plus_minus
 
 Columns = dict[str, Any]  # arrays and Polars series, of one length
 _MOST_CONFUSED = 5000  # labels
@@ -71,8 +71,8 @@ class Consensus(Summarised):
     def fields(self) -> dict[str, Any]:
         """What stands for this result in JSON."""
         counts = {"method": self.method, "items": len(self), "answers": self.answered.sum()}
-        listed = {"sources": self._sources().to_dicts(), "least_certain": self._least_certain(10).to_dicts()}
-        return counts | listed | {"concerns": self.concerns}
+        tables = {"sources": self._sources().to_dicts(), "least_certain": self._least_certain(10).to_dicts()}
+        return counts | tables | {"concerns": self.concerns}
 
     def summary(self) -> Summary:
         sources = self.legend.sources
@@ -184,9 +184,9 @@ class LabelConsensus(Consensus):
     def _facts(self) -> list[tuple[str, str]]:
         chances, items = self.by_item["probability"], self.legend.items
         shares = sorted(self.prevalence.items(), key=lambda pair: -pair[1])
-        prevalence = [f"{label} {share:.1%}" for label, share in shares[:6]] + ["..."] * (len(shares) > 6)
+        prevalence = listed([f"{label} ({share:.1%})" for label, share in shares], most=5)
         doubted = (f"{items[k]} ({self.by_item['answer'][int(k)]}, {chances[k]:.3g})" for k in self.most_doubted(3))
-        facts = [("prevalence", ", ".join(prevalence)), ("mean probability", f"{chances.mean():.3f}")]
+        facts = [("prevalence", prevalence), ("mean probability", f"{chances.mean():.3f}")]
         if self.verdict.correlation:
             facts.append(("error correlation", f"{self.verdict.correlation:.2f}"))
         return [*facts, ("least certain", ", ".join(doubted))]

@@ -1,5 +1,6 @@
 """`fuse`: the truth from unreliable answers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ METHODS = ("auto", "majority", "dawid-skene", "normal")
 def fuse(
     answers: Any,
     item: str = "item",
-    source: str = "source",
+    source: str | Sequence[str] = "source",
     answer: str = "answer",
     reliability: Any = None,
     prior: Any = None,
@@ -43,6 +44,7 @@ def fuse(
 ) -> Consensus:
     """Combine what several sources said of the same items, from a table with a row for each answer.
 
+    A table with a row for each item and a column for each source will do too: give those columns as `source`.
     `reliability` maps sources to their chance of telling the truth, and those left out are learned. `prior` is a table
     over every possible label. `known` maps items to their true answers, and `groups` sources to families that share
     their errors. The methods "majority" and "dawid-skene" are for comparison, and "normal" is for measured values.

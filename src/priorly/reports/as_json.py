@@ -2,13 +2,23 @@
 
 import json
 import math
+from datetime import date, time, timedelta
 from typing import Any
 
 import numpy as np
 
 
 def as_json(result: Any) -> str:
-    return json.dumps(_strict(result.fields()), allow_nan=False, default=float, indent=2)
+    return json.dumps(_strict(result.fields()), allow_nan=False, default=_plain, indent=2)
+
+
+def _plain(value: Any) -> float | str:
+    """A date in ISO form, a duration in seconds, bytes in hexadecimal, and an exact number as a float."""
+    if isinstance(value, (date, time)):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return value.hex() if isinstance(value, bytes) else float(value)
 
 
 def _strict(value: Any) -> Any:

@@ -12,24 +12,23 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from priorly.beliefs.foreign import as_belief
-from priorly.frames.saving import PathLike, replacing
+from priorly.frames.saving import PathLike, check_page_name, replacing
 from priorly.reports.panels import Panel
-from priorly.reports.pictures import panels
-from priorly.summary import Summarised
+from priorly.reports.pictures import as_result, panels
 
 _WIDE, _NARROW = (8.6, 170), (3.9, 200)  # inches and dots per inch; a phone gets its own drawing, with legible text
 
 
 def report(result: Any, path: PathLike, title: str | None = None) -> None:
     """Write a page with the result's summary, concerns and pictures. It loads nothing from elsewhere."""
-    page = render(result, title)
+    result = as_result(result)
+    check_page_name(path)
+    page = _render(result, title)
     with replacing(path) as file:
         file.write(page)
 
 
-def render(result: Any, title: str | None = None) -> bytes:
-    result = result if isinstance(result, Summarised) else as_belief(result, "result")
+def _render(result: Any, title: str | None) -> bytes:
     figures = [(panel.title, _image(panel, *_WIDE), _image(panel, *_NARROW)) for panel in panels(result)]
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)

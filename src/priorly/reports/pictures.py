@@ -6,7 +6,11 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from priorly.beliefs.belief import Belief
+from priorly.beliefs.foreign import as_belief
+from priorly.errors import InputError
 from priorly.reports.panels import Panel
+from priorly.summary import Summarised
 
 # The module whose `panels` draws the results of each package. A picture waits for the imports of its own result only.
 _DRAWN_BY = {
@@ -24,7 +28,11 @@ _DRAWN_BY = {
 
 def plot(result: Any, ax: Axes | None = None) -> Figure:
     """Draw a belief or a result on a new pyplot figure, or its first panel on `ax`. Return the figure."""
-    shown = panels(result)
+    if ax is not None and not isinstance(ax, Axes):
+        raise InputError(
+            f"ax must be Matplotlib axes, not a {type(ax).__name__}; to save, use plot(result).savefig(path)"
+        )
+    shown = panels(as_result(result))
     if ax is not None:
         shown[0].draw_on(ax)
         return ax.get_figure(root=True)  # type: ignore[return-value]
@@ -37,7 +45,16 @@ def plot(result: Any, ax: Axes | None = None) -> Figure:
     return figure
 
 
+def as_result(result: Any) -> Summarised:
+    """One of Priorly's results as it is, or a SciPy distribution as a belief."""
+    if isinstance(result, Summarised):
+        return result
+    if type(result).__module__.startswith("scipy."):
+        return as_belief(result, "result")
+    raise InputError(f"result must be one belief or result, such as a track or a fit, not a {type(result).__name__}")
+
+
 def panels(result: Any) -> list[Panel]:
-    home = type(result).__module__
+    home = "" if isinstance(result, Belief) else type(result).__module__
     drawer = next((module for package, module in _DRAWN_BY.items() if home.startswith(package)), "belief_panels")
     return importlib.import_module(f"{__package__}.{drawer}").panels(result)

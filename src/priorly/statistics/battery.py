@@ -5,6 +5,7 @@ scales, and together they are tested for a link between one value and later ones
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ _SCORES = slice(0, 1), slice(1, 2), slice(2, 6)  # those of the first three kind
 _SHARES = 0.3, 0.2, 0.15, 0.35  # of the chance of a false alarm
 _SHUFFLED = 200  # a shorter series is judged against its own shuffles
 GRADES, _PERIODS, _SCALES = 32, 128, (1, 4, 16, 64)
-_NEAR = 12  # lags
+_NEAR, _CLUSTERED = 12, 5  # lags
+_BLOCK = 1 << 15  # readings that are scored at a time
 
 
 def judge_series(cells: NDArray[np.uint8], rng: np.random.Generator) -> Floats:
@@ -38,6 +40,11 @@ def judge_series(cells: NDArray[np.uint8], rng: np.random.Generator) -> Floats:
     return shuffled_pvalues(-np.log(own[0]), draw, 8 * len(cells))
 
 
+def looks_sound(cells: NDArray[np.uint8]) -> bool:
+    """Whether a series is too far from failing at the level 0.005 for its shuffles to be worth their time."""
+    return not cells.any() or bool(_Battery(cells).pvalues(cells[None]).min() > 0.02)
+
+
 def graded(values: NDArray[Any]) -> NDArray[np.uint8]:
     return grade(values, GRADES)
 
@@ -49,7 +56,7 @@ class _Battery:
         scores = contrasts(shares, _SCORES[-1].stop).T
         self.kurtosis, self.scores = scores**4 @ shares, np.ascontiguousarray(scores, np.float32)
         edges = np.arange(min(count, _PERIODS) + 1) * count // min(count, _PERIODS)
-        self.starts = edges[:-1]
+        self.edges = edges
         # A scale is left out once a few rare values that happen to be close could fill one of its waves.
         self.scales = [
             np.array([each for each in _SCALES if each == 1 or 3 * each * self.kurtosis[kind].max(initial=1) <= count])
@@ -59,46 +66,65 @@ class _Battery:
 
     def pvalues(self, cells: NDArray[np.uint8]) -> Floats:
         """For series (draws, count), each kind's own p-value by its large-sample law."""
-        scored = self.scores.take(cells, axis=1)
-        sums = np.add.reduceat(scored, self.starts, axis=2)
+        sums, crossed, clustered = self._sums(cells)
         squares = np.cumsum((sums @ self.waves) ** 2, axis=2) * ((self.count - 1) / self.count**2)
         found = np.ones((len(cells), len(KINDS)))
         for k, (kind, scales) in enumerate(zip(_SCORES, self.scales, strict=True)):
             if len(own := squares[kind]):
                 found[:, k] = best_scale(own.sum(axis=0)[:, scales - 1], len(own) * scales)
         if self.count > 3:
-            pvalues, weights = zip(*self._serial(scored), strict=True)
+            pvalues, weights = zip(*self._spectral(cells), *self._curved(crossed, clustered), strict=True)
             found[:, -1] = one_of_several(np.array(pvalues).T, np.divide(weights, sum(weights))).min(axis=1)
         return found
 
-    def _serial(self, scored: NDArray[np.float32]) -> list[tuple[Floats, int]]:
-        """Tests of dependence, with their weights: straight at any lag, curved at the first two, clustered, cyclic."""
+    def _sums(self, cells: NDArray[np.uint8]) -> tuple[Floats, Floats, Floats]:
+        """Sums of each score by period, of each pair's products at lags 1 and 2, and of the spread's at near lags."""
+        used, near = min(len(self.scores), 4 if self.count >= 50 else 2), max(1, min(self.count // 4, _CLUSTERED))
+        sums, crossed, clustered = [], np.zeros((2, len(cells), used, used)), np.zeros((near, len(cells)))
+        periods = max(1, _BLOCK * _PERIODS // self.count)
+        for first in range(0, len(self.edges) - 1, periods):
+            edges = self.edges[first : first + periods + 1]
+            size, scored = edges[-1] - edges[0], self.scores.take(cells[:, edges[0] : edges[-1] + _CLUSTERED], axis=1)
+            sums.append(np.add.reduceat(scored[..., :size], edges[:-1] - edges[0], axis=2))
+            for lag in range(1, max(2, near) + 1) if used > 1 else ():
+                late = scored[:used, :, lag : lag + size]
+                early = scored[:used, :, : late.shape[2]]
+                if lag <= 2:
+                    crossed[lag - 1] += early.swapaxes(0, 1) @ late.transpose(1, 2, 0)
+                if lag <= near:
+                    clustered[lag - 1] += np.vecdot(early[1], late[1])
+        return np.concatenate(sums, axis=2), crossed, clustered
+
+    def _spectral(self, cells: NDArray[np.uint8]) -> list[tuple[Floats, int]]:
+        """Tests of dependence, with their weights: straight at any lag, and cycles in the level or the spread."""
         from scipy import fft
         from scipy.special import chdtrc
 
-        count, lags = self.count, max(1, self.count // 4)
-        spectra = fft.rfft(scored[:2], length := fft.next_fast_len(count + lags, real=True))
-        power = spectra.real**2 + spectra.imag**2
-        products = fft.irfft(power[0], length)[:, 1 : lags + 1]
+        count, lags, tests = self.count, max(1, self.count // 4), []
+        length = fft.next_fast_len(count + lags, real=True)
+        for scores in self.scores[1 if count >= 30 else 0 :: -1]:  # the level comes last, and its power is kept
+            power = np.abs(fft.rfft(scores[cells], length)) ** 2
+            tests += [(one_of_several(np.exp(-power.max(axis=1).astype(float) / count), 1 / count), 1)] * (count >= 30)
+        products = fft.irfft(power, length)[:, 1 : lags + 1].copy()
         pairs = count - np.arange(1, lags + 1)
         sizes = np.abs(products + pairs / (count - 1)) / np.sqrt(pairs)
-        tests = [
+        return tests + [
             (one_of_several(chdtrc(1, self._tamed(part.max(axis=1), 0, 0)), 1 / part.shape[1]), weight)
             for part, weight in zip(np.split(sizes, [1, _NEAR], axis=1), (8, 2, 1), strict=True)
             if part.size
         ]
-        if count >= 30:
-            tests += [(one_of_several(np.exp(-each.max(axis=1).astype(float) / count), 1 / count), 1) for each in power]
-        if (used := min(len(scored), 4 if count >= 50 else 2)) > 1:
-            series, scores = scored[:used].swapaxes(0, 1), np.arange(used)
+
+    def _curved(self, crossed: Floats, clustered: Floats) -> Iterator[tuple[Floats, int]]:
+        """Tests of dependence, with their weights: curved at the first two lags, and large values in clusters."""
+        from scipy.special import chdtrc
+
+        if (used := crossed.shape[-1]) > 1:
+            scores = np.arange(used)
             for lag, weight in (1, 3), (2, 1):
-                crossed = series[:, :, :-lag] @ series[:, :, lag:].swapaxes(1, 2) + np.eye(used)
-                squares = self._tamed(np.abs(crossed) / math.sqrt(count - lag), scores[:, None], scores)
-                tests.append((chdtrc(used**2, squares.sum(axis=(1, 2))), weight))
-            near = range(1, min(lags, 5) + 1)
-            clustered = sum(np.vecdot(scored[1, :, :-lag], scored[1, :, lag:]).astype(float) + 1 for lag in near)
-            tests.append((chdtrc(1, self._tamed(np.abs(clustered) / math.sqrt(len(near) * count), 1, 1)), 2))
-        return tests
+                sizes = np.abs(crossed[lag - 1] + np.eye(used)) / math.sqrt(self.count - lag)
+                yield chdtrc(used**2, self._tamed(sizes, scores[:, None], scores).sum(axis=(1, 2))), weight
+            sizes = np.abs((clustered + 1).sum(axis=0)) / math.sqrt(len(clustered) * self.count)
+            yield chdtrc(1, self._tamed(sizes, 1, 1)), 2
 
     def _tamed(self, sizes: Floats, first: Any, second: Any) -> Floats:
         """The squares of standardised sums of products of two scores, shrunk to those of normals with the same tails.

@@ -12,10 +12,10 @@ import polars as pl
 from priorly import tasks
 from priorly.checks.independence import WANDERING, tabulate
 from priorly.checks.order import judge_order
-from priorly.checks.verdicts import FEWEST, LEVEL, listed, stated_pvalue
+from priorly.checks.verdicts import FEWEST, LEVEL, stated_pvalue
 from priorly.statistics.contingency import judge_table
 from priorly.statistics.shuffling import MOST
-from priorly.summary import Summarised, Summary, counted
+from priorly.summary import Summarised, Summary, counted, listed
 from priorly.tasks import Item, Result
 from priorly.workflows.profiles import BLANK, HEADER, Profile, profile
 

@@ -19,7 +19,7 @@ from priorly.formulas.function import Function
 from priorly.formulas.parsing import Formula
 from priorly.frames import export
 from priorly.frames.arrays import Floats, frozen, number, refuse_infinite
-from priorly.frames.tables import Table, is_table, plain_name
+from priorly.frames.tables import FrameKind, Table, is_table, plain_name
 from priorly.statistics.covariances import correlation_roots
 from priorly.summary import MOST_ROWS, Summarised, Summary, counted, plus_minus
 
@@ -179,7 +179,11 @@ def _from_table(f: Any, rows: Any, inputs: Mapping[str, Any]) -> _Inputs:
     columns = {name: tuple(_column(table, table.name(name))) for name in _names(f, offered, inputs)}
     if not len(first := next(iter(columns.values()))[0]):
         raise InputError("the table has no rows")
-    return _Inputs(columns, first.shape, lambda results: table.kind.build(dict(results)))
+    return _Inputs(columns, first.shape, partial(_built, table.kind))
+
+
+def _built(kind: FrameKind, results: list[tuple[str, Any]]) -> Any:
+    return kind.build(dict(results))
 
 
 def _column(table: Table, name: str) -> Iterator[Any]:
