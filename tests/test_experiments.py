@@ -175,7 +175,7 @@ def test_a_factor_inside_an_interaction_is_aliased_with_it_and_not_with_its_neig
 
 def test_an_empty_cell_is_a_concern_though_no_two_terms_coincide():
     result = pr.check_confounding({"a": [0, 0, 1] * 2, "b": [0, 1, 0] * 2}, ["a", "b"])
-    assert not result.aliased and "a, b, a:b" in result.concerns[-1]
+    assert not result.aliased and "a, b and a:b" in result.concerns[-1]
 
 
 # Effects.
@@ -309,6 +309,17 @@ def test_assign_records_a_seed_that_gives_the_same_arms_in_any_format(run, tmp_p
     first, again = pl.read_csv("first.csv", infer_schema=False), pl.read_parquet("again.parquet")
     assert found["strata"] == 3 and first["site"][1] == " 5"
     assert found["arms"] == {"a": 12, "b": 6} and first["id"][7] == "007" and first["arm"].equals(again["arm"])
+
+
+@pytest.mark.parametrize("name", ["arms.csv", "arms.xlsx", "arms.parquet"])
+def test_assign_writes_over_an_earlier_file_only_with_the_same_arms(run, tmp_path, name):
+    pd.DataFrame({"unit": range(60)}).to_csv("units.csv", index=False)
+    line = f"assign units.csv --arms 007,NA,-x --output {name}"
+    for _ in range(2):
+        run(f"{line} --seed 1")
+    before = (tmp_path / name).read_bytes()
+    assert all("earlier draw" in run(line + seed, status=2).err for seed in ("", " --seed 2"))
+    assert (tmp_path / name).read_bytes() == before
 
 
 def test_each_result_has_a_page_on_which_names_stay_text(run, tmp_path, rng):

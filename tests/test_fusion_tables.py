@@ -19,6 +19,23 @@ SAID = {"item": [1, 1, 1, 2, 2, 2], "source": list("abcabc"), "answer": ["y", "n
 FRAME = pd.DataFrame(SAID)
 
 
+@pytest.mark.parametrize("method, words", [("auto", "xyz"), ("auto", [1, 2, 3]), ("normal", [1.5, 2, 3])])
+def test_a_column_for_each_source_is_read_as_a_row_for_each_answer(run, method, words):
+    cells = np.array([*words, None], object)[np.random.default_rng(0).integers(4, size=(40, 3))]
+    wide = pd.DataFrame(cells, columns=list("abc")).infer_objects().assign(item=range(40), idle=np.nan)
+    long = wide.drop(columns="idle").melt("item", var_name="source", value_name="answer")
+    expected = pr.fuse(long, method=method).to_frame()
+    pd.testing.assert_frame_equal(pr.fuse(wide, source=["a", "idle", "b", "c"], method=method).to_frame(), expected)
+    wide.to_csv("wide.csv")
+    run(f"fuse wide.csv --source a --source b --source c --method {method} --output fused.csv")
+    assert pd.read_csv("fused.csv").iloc[:, 2].tolist() == approx(expected.iloc[:, 2].tolist())
+
+
+def test_columns_of_words_and_of_numbers_are_not_one_panel():
+    with pytest.raises(pr.InputError, match="'a' and 'b' hold different kinds"):
+        pr.fuse({"item": [1], "a": ["1"], "b": [1]}, source=["a", "b"])
+
+
 @pytest.mark.parametrize(
     "answers",
     [

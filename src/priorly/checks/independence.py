@@ -132,7 +132,7 @@ def _concerns(pair: list[Variable], names: tuple[str, str], held: Held | None) -
     for variable, name in zip(pair, names, strict=True):
         if variable.values.min() == variable.values.max():
             yield f"{name} is constant, so nothing can be learnt of what it depends on."
-        elif variable.labels is not None and _mostly_alone(variable.values):
+        elif len(variable.labels or ()) > count / 2 and _mostly_alone(variable.values):
             yield f"Most labels of {name} occur only once, so they can show no link. If they are numbers, convert them."
     if count < FEWEST:
         yield f"With only {counted(count, 'complete row')}, even a strong link may be missed."

@@ -53,7 +53,7 @@ def command(
 ) -> None:
     """Combine the answers of unreliable sources, and find how reliable each is."""
     outputs = Outputs(output, report, json, inputs=[file, *filter(None, [known])])
-    options = {
+    options: dict[str, Any] = {
         "reliability": _chances(reliability, "--reliability", "SOURCE=P"),
         "prior": _chances(prior, "--prior", "LABEL=P"),
         "groups": parse_pairs(group, "--group", "SOURCE=FAMILY", last=True) or None,

@@ -20,7 +20,7 @@ def parse_pairs(words: list[str] | None, option: str, form: str, last: bool = Fa
         if not name or not text:
             raise InputError(f"{option} takes {form}, not {word!r}")
         if name in found:
-            raise InputError(f"{option} is given {name} twice")
+            raise InputError(f"{option} gives {name} twice")
         found[name] = text
     return found
 

@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -143,13 +144,15 @@ def _read_polars(column: "pl.Series", name: str) -> Variable:
 def _labels(column: "pl.Series", name: str) -> Variable:
     import polars as pl
 
-    text = column.cast(pl.String)
-    labels = text.unique().drop_nulls().sort()
-    labels = labels.filter(labels.str.strip_chars() != "")
-    if (spelt := labels.cast(float, strict=False)).is_finite().fill_null(False).all():
-        labels = labels.gather(np.argsort(spelt.to_numpy(), kind="stable"))  # 9 comes before 10
+    text = column if column.dtype == pl.String else column.cast(pl.String)
+    labels = [label for label in text.unique().sort().to_list() if label and not label.isspace()]
+    with suppress(ValueError):
+        if all(math.isfinite(float(label)) for label in labels):
+            labels.sort(key=float)  # 9 comes before 10
     codes = text.cast(pl.Enum(labels), strict=False).to_physical()
-    return Variable(name, codes.fill_null(0).to_numpy(), codes.is_null().to_numpy(), labels.to_list())
+    if not codes.has_nulls():
+        return Variable(name, codes.to_numpy(), np.zeros(len(codes), bool), labels)
+    return Variable(name, codes.fill_null(0).to_numpy(), codes.is_null().to_numpy(), labels)
 
 
 def _in_declared_order(found: Variable, column: "nw.Series[Any]") -> Variable:

@@ -1,7 +1,7 @@
 """The result of `fuse`: a belief about each item, and what was learned of each source."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,9 +29,14 @@ class Consensus(Summarised):
     """What several sources together say of each item. Items, sources and labels are listed in sorted order."""
 
     method: str
-    concerns: tuple[str, ...]
+    _judge: Callable[[], tuple[str, ...]]
     legend: Legend
     answered: Indices  # (sources,)
+
+    @cached_property
+    def concerns(self) -> tuple[str, ...]:
+        """Found when first asked for, since the search for families takes far longer than a count of the votes."""
+        return self._judge()
 
     def __getitem__(self, item: Any) -> Belief:
         """The belief about an item: a table over every label, or a normal for a measured value."""

@@ -1,6 +1,7 @@
 """`fuse`: the truth from unreliable answers."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from priorly.fusion.given import (
     reliabilities,
     with_all_labels,
 )
-from priorly.fusion.labelling import label
+from priorly.fusion.labelling import Labelling, label, suspects_in_a_sample
 from priorly.fusion.verdict import MOST_CORRELATION
 from priorly.fusion.witnesses import apply_bayes
 
@@ -76,16 +77,23 @@ def _fuse_labels(
     answers: Answers, legend: Legend, given: Given, method: str, rng: np.random.Generator, doubts: list[str]
 ) -> Consensus:
     _refuse_the_impossible(answers, legend, given)
-    found, learned = label(answers, given, method, rng), np.isnan(given.reliability)
-    doubts += concerns.about_labels(legend.labels) + concerns.about_suspects(
-        found.suspects, legend.sources, found.merged
-    )
-    if learned.any():
-        family, needed = joined(given.family, found.suspects), 3 if learned.all() else 2
+    found = label(answers, given, method, rng)
+    judge = partial(_label_concerns, answers, legend, given, found, rng, doubts)
+    return LabelConsensus(method, judge, legend, answers.per_source, found.verdict)
+
+
+def _label_concerns(
+    answers: Answers, legend: Legend, given: Given, found: Labelling, rng: np.random.Generator, earlier: list[str]
+) -> tuple[str, ...]:
+    suspects = found.suspects if found.merged else suspects_in_a_sample(answers, given, rng)
+    doubts = earlier + concerns.about_labels(legend.labels)
+    doubts += concerns.about_suspects(suspects, legend.sources, found.merged)
+    if (learned := np.isnan(given.reliability)).any():
+        family, needed = joined(given.family, suspects), 3 if learned.all() else 2
         doubts += concerns.about_overlap(answers, legend.sources, family, needed, (given.known >= 0).sum())
     doubts += [concerns.ERR_TOGETHER] * (found.verdict.correlation == MOST_CORRELATION)
     doubts += [concerns.UNSETTLED] * (not found.verdict.converged)
-    return LabelConsensus(method, tuple(doubts), legend, answers.per_source, found.verdict)
+    return tuple(doubts)
 
 
 def _refuse_the_impossible(answers: Answers, legend: Legend, given: Given) -> None:
@@ -117,4 +125,4 @@ def _fuse_values(
     doubts += concerns.about_overlap(answers, legend.sources, family, 3, len(truths))
     doubts += [concerns.UNSETTLED] * (not found.converged)
     doubts += concerns.about_readings(answers, legend, found, family, declared)
-    return ValueConsensus("normal", tuple(doubts), legend, answers.per_source, found)
+    return ValueConsensus("normal", partial(tuple, doubts), legend, answers.per_source, found)

@@ -20,13 +20,13 @@ _CLEARLY = 0.8  # one set is clearly closer than another if it differs less than
 class Labelling:
     verdict: Verdict
     suspects: list[Indices]  # sets of sources that agree too often, and that the user did not put in one family
-    merged: bool  # whether the verdict takes each such set for a family
+    merged: bool  # whether such sets were sought, and each taken for a family
 
 
 def label(answers: Answers, given: Given, method: str, rng: np.random.Generator) -> Labelling:
     if method == "auto" and np.isnan(given.reliability).any():
         return _finding_families(answers, given, rng)
-    return Labelling(_judge(answers, given, method, rng), _suspects_in_a_sample(answers, given, rng), False)
+    return Labelling(_judge(answers, given, method, rng), [], merged=False)
 
 
 def _has_room_for_matrices(answers: Answers) -> bool:
@@ -100,7 +100,7 @@ def _merged(answers: Answers, given: Given, rng: np.random.Generator, suspects: 
     return Labelling(verdict, suspects, merged=True)
 
 
-def _suspects_in_a_sample(answers: Answers, given: Given, rng: np.random.Generator) -> list[Indices]:
+def suspects_in_a_sample(answers: Answers, given: Given, rng: np.random.Generator) -> list[Indices]:
     """By the default model, since one that takes copies for the truth would name the honest sources."""
     if answers.items < FEWEST_MEETINGS or (watched := busiest(answers)).answers.sources < 3:
         return []
