@@ -327,3 +327,17 @@ def test_the_command_ranks_families_and_counts_blanks_and_survivors(run):
     assert json.loads(run("fit motors.csv --measure running --family Bernoulli --json").out)["readings"] == sum(
         hours > 110
     )
+
+
+def test_a_peak_at_the_edge_of_the_range_is_reached():
+    readings = np.random.default_rng(0).uniform(2, 5, 50)
+    low, high = readings.min(), readings.max()
+    ends = pr.fit(lambda low, high: pr.Uniform(low, high), readings, start={"low": 0, "high": 10})
+    assert ends.params == approx({"low": low, "high": high})
+    assert ends.converged and all("bound" in concern for concern in ends.concerns)
+    centred = pr.fit(lambda mid, reach: pr.Uniform(mid - reach, mid + reach), readings, start={"mid": 3, "reach": 10})
+    assert centred.params == approx({"mid": (low + high) / 2, "reach": (high - low) / 2})
+    assert np.ptp(centred.interval("mid")) > 0.1
+    shifted = pr.fit(lambda shift, scale: stats.expon(shift, scale), readings, start={"shift": 0, "scale": 10})
+    assert shifted.params == approx({"shift": low, "scale": readings.mean() - low}, rel=1e-4)
+    assert shifted.stderr["scale"] == approx(shifted.params["scale"] / math.sqrt(50), rel=1e-3)

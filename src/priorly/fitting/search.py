@@ -12,6 +12,7 @@ import scipy
 from priorly import tasks
 from priorly.errors import PriorlyError
 from priorly.fitting.asking import Asked
+from priorly.fitting.cliffs import at_a_cliff
 from priorly.fitting.estimate import Estimate
 from priorly.fitting.jagged import maximise_jagged
 from priorly.fitting.newton import FLAT, GAIN, Derivatives, Peak, maximise
@@ -68,7 +69,9 @@ class Problem:
         free = np.flatnonzero(np.arange(len(values)) != held)
         inside = [k == held or low < values[k] < high for k, (low, high) in enumerate(self.limits)]
         climb = _Climb(self, np.where(inside, values, self.starts), free)
-        if not len(free) or self.height(climb.start) == -math.inf:
+        if len(free) and (ruled_out := self.height(climb.start) == -math.inf):  # the first start may leave more room
+            climb = _Climb(self, _with(self.starts, held, values[held]), free)
+        if not len(free) or (ruled_out and self.height(climb.start) == -math.inf):
             return values, self.height(values)
         peak = climb.peak()
         return climb.values(peak.position), peak.height
@@ -136,7 +139,8 @@ class _Climb:
         with np.errstate(all="ignore"):
             if getattr(self.problem.likelihood, "jagged", False):
                 return maximise_jagged(self._heights, origin)
-            return maximise(self._heights, origin, self._derivatives if self.problem.slopes else None)
+            peak = maximise(self._heights, origin, self._derivatives if self.problem.slopes else None)
+            return peak if peak.converged else at_a_cliff(self._heights, peak)
 
 
 def best_estimate(problem: Problem) -> tuple[Problem, Estimate]:
@@ -176,7 +180,7 @@ def climb(problem: Problem) -> Estimate:
     search = _Climb(problem, problem.starts, np.arange(len(problem.limits)))
     peak = search.peak()
     values, best, curvature = search.values(peak.position), peak.height, peak.curvature.copy()
-    on_bound = np.zeros(len(values), bool)
+    on_bound = np.isnan(curvature.diagonal()) & peak.converged
     for i, coordinate in enumerate(search.coordinates):
         bound = min(coordinate.low, coordinate.high, key=lambda bound: abs(bound - values[i]))
         gap, first_gap = values[i] - bound, abs(bound - coordinate.start)
@@ -195,7 +199,7 @@ def _with(values: Floats, entry: int, value: float) -> Floats:
 def _covariance(curvature: Floats, slopes: Floats, on_bound: Any, grain: float) -> Floats:
     """The inverse curvature, on the parameters' own scale. `grain` is the relative error in the curvature."""
     cov, inside = np.full(curvature.shape, math.nan), np.ix_(~on_bound, ~on_bound)
-    if on_bound.all() or not np.isfinite(curvature).all():
+    if on_bound.all() or not np.isfinite(curvature[inside]).all():
         return cov
     scales = np.sqrt(np.maximum(np.abs(np.diagonal(curvature)[~on_bound]), FLAT))
     bends, directions = np.linalg.eigh(curvature[inside] / np.outer(scales, scales))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.beliefs.belief import Belief
 from priorly.beliefs.counts import Binomial, Count
 from priorly.beliefs.families import Beta, Gamma, Uniform
 from priorly.beliefs.family import CHANCE, POSITIVE, REAL, Family
@@ -72,8 +73,10 @@ def fit_function(make: Callable[..., Any], example: Any, data: Any, asked: Asked
     except InputError:
         raise InputError(f"make must return a belief or a model, not a {type(example).__name__}") from None
     readings = read(data, bool(belief.dims) and not isinstance(belief, Table), isinstance(belief, Table), **options)
-    family, build = type(belief), partial(make, **asked.fixed)
-    if isinstance(belief, Family) and family is not Uniform:
+    # A SciPy distribution can be one of Priorly's families at some values and not at others.
+    family = type(belief) if belief is example or belief.dims else Belief
+    build = partial(make, **asked.fixed)
+    if isinstance(example, Family) and family is not Uniform:
         check_support(family, (0.0, math.inf) if isinstance(belief, Count) else belief.support, readings)  # type: ignore[attr-defined]
     likelihood = NormalRows(family, readings) if readings.rows.values.ndim > 1 else Independent(family, readings)
     likelihood.reported(example)
@@ -81,7 +84,7 @@ def fit_function(make: Callable[..., Any], example: Any, data: Any, asked: Asked
     smooth = isinstance(example, Family) and family is not Uniform and not readings.censored
     slopes = traced(build, parameters, likelihood) if smooth else None
     found = _searched(SampleProblem(build, likelihood, parameters, asked, slopes), readings)
-    if type(as_belief(found.model, "what make returns")) is not family:
+    if not isinstance(as_belief(found.model, "what make returns"), family):
         raise InputError(f"make must keep to one family, but gave a {family.__name__} and then another")
     return found
 

@@ -59,9 +59,10 @@ def judge_shape(belief: Belief, rows: Rows, flexible: bool) -> tuple[str, ...]:
             f"{values[worst]:.4g}, where it expects {fitted[worst]:.0%}. Look at the plot, and try another family.",
         )
     low, high = getattr(belief, "support", (-math.inf, math.inf))
+    # A fitted range may end at a reading, which then has no tail beyond it.
     tails = fitted[0], belief.prob(above=np.nextafter(values[-1], -math.inf))
     for value, tail in zip(values[[0, -1]], tails, strict=True):
-        if low < value < high and tail * size < FALSE_ALARMS / 2:
+        if min(value - low, high - value) > 1e-6 * (values[-1] - values[0]) and tail * size < FALSE_ALARMS / 2:
             return (
                 f"The reading {value:.6g} is far beyond what the fitted distribution gives by chance, and may pull the "
                 "estimates with it. Check it, or try a family with heavier tails.",
