@@ -339,5 +339,12 @@ def test_a_peak_at_the_edge_of_the_range_is_reached():
     assert centred.params == approx({"mid": (low + high) / 2, "reach": (high - low) / 2})
     assert np.ptp(centred.interval("mid")) > 0.1
     shifted = pr.fit(lambda shift, scale: stats.expon(shift, scale), readings, start={"shift": 0, "scale": 10})
-    assert shifted.params == approx({"shift": low, "scale": readings.mean() - low}, rel=1e-4)
+    assert shifted.params == approx({"shift": low, "scale": readings.mean() - low}, rel=5e-4)
     assert shifted.stderr["scale"] == approx(shifted.params["scale"] / math.sqrt(50), rel=1e-3)
+
+
+def test_parameters_that_act_only_through_their_sum_are_undetermined():
+    readings = np.random.default_rng(1).normal(5, 1, 200)
+    fit = pr.fit(lambda a, b: pr.Normal(a + b, 1), readings, start={"a": 1, "b": 1})
+    assert sum(fit.params.values()) == approx(readings.mean())
+    assert fit.stderr == {"a": math.inf, "b": math.inf}

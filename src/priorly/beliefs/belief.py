@@ -15,7 +15,17 @@ from priorly import tasks
 from priorly.errors import InputError, unknown
 from priorly.formulas.function import Function, as_callable
 from priorly.formulas.tracing import with_number, with_vector
-from priorly.frames.arrays import Floats, Seed, as_numbers, distinct_names, generator, number, probability, whole_number
+from priorly.frames.arrays import (
+    Floats,
+    Seed,
+    as_numbers,
+    distinct_names,
+    frozen,
+    generator,
+    number,
+    probability,
+    whole_number,
+)
 from priorly.statistics.covariances import correlations
 from priorly.summary import Summarised, Summary, plus_minus
 
@@ -106,7 +116,7 @@ class Belief(Summarised):
 
     @cached_property
     def sd(self) -> Any:
-        return np.sqrt(self.var) if self.dims else math.sqrt(self.var)
+        return frozen(np.sqrt(self.var)) if self.dims else math.sqrt(self.var)
 
     @cached_property
     def mode(self) -> Any:

@@ -139,8 +139,16 @@ class _Climb:
         with np.errstate(all="ignore"):
             if getattr(self.problem.likelihood, "jagged", False):
                 return maximise_jagged(self._heights, origin)
-            peak = maximise(self._heights, origin, self._derivatives if self.problem.slopes else None)
+            exact = self._derivatives if self.problem.slopes else None
+            peak = maximise(self._heights, origin, exact)
+            if peak.converged and _has_a_ridge(peak.curvature):  # the slope left before the last step can bend one
+                peak = again if (again := maximise(self._heights, peak.position, exact)).converged else peak
             return peak if peak.converged else at_a_cliff(self._heights, peak)
+
+
+def _has_a_ridge(curvature: Floats) -> bool:
+    scales = np.sqrt(np.maximum(np.abs(curvature.diagonal()), FLAT))
+    return len(curvature) > 1 and abs(np.linalg.det(curvature / np.outer(scales, scales))) < 0.01
 
 
 def best_estimate(problem: Problem) -> tuple[Problem, Estimate]:

@@ -44,7 +44,8 @@ def _cell(cell: Any, name: str, row: int | None) -> float:
 
 
 def not_a_number(cell: object, name: str, row: int | None) -> InputError:
-    return InputError(f"{name} holds {cell!r}, which is not a number", row)
+    shown = repr(cell).partition("\n")[0]
+    return InputError(f"{name} holds {shown[:100]}{'...' * (len(shown) > 100)}, which is not a number", row)
 
 
 def refuse_infinite(values: NDArray[Any], name: str) -> None:

@@ -115,12 +115,18 @@ class _VectorisingCompiler(_Compiler):
     vectorise = True
 
 
+@cache
+def _announce() -> None:
+    """Once in a process, and as a warning, which is seen without any setting up of logging."""
+    log.warning("Compiling for this machine. This takes a few seconds, once.")
+
+
 class _Cache(caching.FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first load its whole library of implementations, which cached kernels have no use for.
         found = self._load_overload(sig, target_context)
         if found is None:
-            log.info("Compiling for this machine. This takes a few seconds, once.")
+            _announce()
             target_context.refresh()
         return found
 
