@@ -26,7 +26,7 @@ from priorly.experiments.terms import (
 from priorly.frames.arrays import Floats, Indices, Seed, frozen, generator
 from priorly.frames.tables import FrameKind, Table
 from priorly.frames.variables import Variable, as_table, complete_rows, read_column, read_variable
-from priorly.statistics.battery import graded, looks_sound
+from priorly.statistics.battery import graded, rough_pvalues
 from priorly.statistics.grades import places_of
 from priorly.summary import Summarised, Summary, counted, listed, plus_minus
 
@@ -248,8 +248,14 @@ def _faults(regression: Regression, residuals: Floats, rows: Indices, rng: np.ra
             "The residuals drift in the order of the rows, which blurs the effects, and biases them unless that order "
             "was random. Look for something that warmed up or wore out, and use smaller blocks."
         )
-    elif count >= 30 and dof >= count / 2 and not looks_sound(graded(residuals)):
+    elif count >= 30 and dof >= count / 2 and _looks_suspect(residuals):
         yield from _unlike_noise(check_iid(residuals, rng))
+
+
+def _looks_suspect(residuals: Floats) -> bool:
+    rough = rough_pvalues(graded(residuals))
+    carried_over = residuals[1:] @ residuals[:-1] > CORRELATION * (residuals @ residuals)
+    return min(rough["spread"], rough["dependence"] if carried_over else 1) < 2 * _FALSE_ALARMS
 
 
 def _unlike_noise(check: IidCheck) -> Iterator[str]:

@@ -50,6 +50,8 @@ def read_variable(column: Any, name: str) -> Variable:
     array = np.asanyarray(column) if isinstance(column, np.ndarray) or _all_numbers(column) else None
     if array is not None and array.dtype.kind in "fiubc":
         return _numbers(as_numbers(array, name), name)
+    if type(array) is np.ndarray and array.dtype.kind == "U":
+        return _read_text(array, name)
     if array is None or array.dtype.kind == "O":
         column = [None if _is_blank(cell) else cell for cell in column]
     return _read_polars(as_polars(column), name)
@@ -141,14 +143,28 @@ def _read_polars(column: "pl.Series", name: str) -> Variable:
     return _labels(column, name)
 
 
+def _as_labels(distinct: list[Any]) -> list[str]:
+    """Sorted text without its blanks, and in order of size if it all spells numbers: 9 comes before 10."""
+    labels = [label for label in distinct if label and not label.isspace()]
+    with suppress(ValueError):
+        if all(math.isfinite(float(label)) for label in labels):
+            labels.sort(key=float)
+    return labels
+
+
+def _read_text(array: NDArray[np.str_], name: str) -> Variable:
+    """NumPy's text, which Polars would take in one cell at a time."""
+    labels = _as_labels((distinct := np.unique(array)).tolist())
+    places = {label: place for place, label in enumerate(labels)}
+    codes = np.array([places.get(label, -1) for label in distinct.tolist()], int)[np.searchsorted(distinct, array)]
+    return Variable(name, np.maximum(codes, 0), codes < 0, labels)
+
+
 def _labels(column: "pl.Series", name: str) -> Variable:
     import polars as pl
 
     text = column if column.dtype == pl.String else column.cast(pl.String)
-    labels = [label for label in text.unique().sort().to_list() if label and not label.isspace()]
-    with suppress(ValueError):
-        if all(math.isfinite(float(label)) for label in labels):
-            labels.sort(key=float)  # 9 comes before 10
+    labels = _as_labels(text.unique().sort().to_list())
     codes = text.cast(pl.Enum(labels), strict=False).to_physical()
     if not codes.has_nulls():
         return Variable(name, codes.to_numpy(), np.zeros(len(codes), bool), labels)

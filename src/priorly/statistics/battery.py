@@ -40,9 +40,9 @@ def judge_series(cells: NDArray[np.uint8], rng: np.random.Generator) -> Floats:
     return shuffled_pvalues(-np.log(own[0]), draw, 8 * len(cells))
 
 
-def looks_sound(cells: NDArray[np.uint8]) -> bool:
-    """Whether a series is too far from failing at the level 0.005 for its shuffles to be worth their time."""
-    return not cells.any() or bool(_Battery(cells).pvalues(cells[None]).min() > 0.02)
+def rough_pvalues(cells: NDArray[np.uint8]) -> dict[str, float]:
+    """Each kind's own p-value by its large-sample law: a cheap screen, before a short series is shuffled."""
+    return dict(zip(KINDS, _Battery(cells).pvalues(cells[None])[0] if cells.any() else [1.0] * 4, strict=True))
 
 
 def graded(values: NDArray[Any]) -> NDArray[np.uint8]:
