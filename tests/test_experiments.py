@@ -322,6 +322,12 @@ def test_assign_writes_over_an_earlier_file_only_with_the_same_arms(run, tmp_pat
     assert (tmp_path / name).read_bytes() == before
 
 
+def test_strata_of_one_unit_are_a_concern(run):
+    pd.DataFrame({"age": range(20), "site": [1, 2] * 10}).to_csv("units.csv", index=False)
+    assert "one unit" in run("assign units.csv --arms a,b --strata age").out
+    assert "Concern" not in run("assign units.csv --arms a,b --strata site").out
+
+
 def test_each_result_has_a_page_on_which_names_stay_text(run, tmp_path, rng):
     name = r"<b>$\frac$"
     design = pr.design({name: [name, "b"], "c": [1, 2]}, replicates=2, blocks=4, rng=0)

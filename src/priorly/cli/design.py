@@ -34,7 +34,7 @@ def command(
 
     named = parse_pairs(factors, "design", "NAME=LOW,HIGH")
     result = design({name: _levels(text) for name, text in named.items()}, runs, replicates, blocks, seed)
-    outputs.spare_earlier(result.to_frame(), ["run", "block"])
+    outputs.spare_earlier(result.to_frame(), ["run"])
     outputs.write_files(result)
     outputs.print(result)
 

@@ -31,6 +31,12 @@ class Assignment(Summarised):
     strata: int
     seed: int
 
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        if self.strata > max(1, sum(self.arms.values()) / 1.5):
+            return ("Most strata hold one unit, so they balance little. Group their values into a few ranges.",)
+        return ()
+
     def to_frame(self) -> Any:
         return self._frame
 
@@ -39,12 +45,13 @@ class Assignment(Summarised):
         return replace(self, _frame=units.with_columns(self._frame["arm"]))
 
     def fields(self) -> dict[str, Any]:
-        return {"arms": self.arms, "strata": self.strata, "seed": self.seed, "concerns": ()}
+        return {"arms": self.arms, "strata": self.strata, "seed": self.seed, "concerns": self.concerns}
 
     def summary(self) -> Summary:
         title = f"{counted(sum(self.arms.values()), 'unit')} assigned to {counted(len(self.arms), 'arm')}"
         facts = [("seed", str(self.seed))] + [("strata", f"{self.strata:,}")] * (self.strata > 1)
-        return Summary(title, tuple(facts), (("arm", "units"), *((arm, f"{n:,}") for arm, n in self.arms.items())))
+        table = ("arm", "units"), *((arm, f"{n:,}") for arm, n in self.arms.items())
+        return Summary(title, tuple(facts), table, self.concerns)
 
 
 def assign(

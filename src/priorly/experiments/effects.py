@@ -255,7 +255,7 @@ def _faults(regression: Regression, residuals: Floats, rows: Indices, rng: np.ra
 def _looks_suspect(residuals: Floats) -> bool:
     rough = rough_pvalues(graded(residuals))
     carried_over = residuals[1:] @ residuals[:-1] > CORRELATION * (residuals @ residuals)
-    return min(rough["spread"], rough["dependence"] if carried_over else 1) < 2 * _FALSE_ALARMS
+    return min(rough["spread"], rough["dependence"] if carried_over else 1) < _FALSE_ALARMS
 
 
 def _unlike_noise(check: IidCheck) -> Iterator[str]:

@@ -143,8 +143,10 @@ def read_answers(data: Any, item: Any, source: Any, answer: Any, measured: bool)
 
 def _stacked(table: Table, item: Any, sources: list[Any], measured: bool) -> dict[Any, pl.Series]:
     """A table with a column for each source, as one with a row for each answer."""
-    if not sources or len({item, *sources}) <= len(sources) or item in ("source", "answer"):
-        raise InputError("source must list different columns, and the item be another, not called source or answer")
+    if len({item, *sources}) <= len(sources):
+        raise InputError(f"item and source must be different columns, not {item!r} and {sources!r}")
+    if item in ("source", "answer"):
+        raise InputError(f"the items' column cannot be called {item!r} where each source has a column; rename it")
     for name in sources if measured else ():
         refuse_infinite(table.numbers(name), f"column {name!r}")
     columns = [as_series(table.numbers(name) if measured else table.values(name), name) for name in sources]

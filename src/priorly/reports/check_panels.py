@@ -12,7 +12,7 @@ from priorly.checks.iid import IidCheck
 from priorly.checks.independence import IndependenceCheck, even_sample
 from priorly.frames.arrays import Floats
 from priorly.frames.variables import Variable
-from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
+from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, Panel, draw_counts, legend, literal
 from priorly.reports.thinning import scattered
 
 _MOST_SERIES, _MOST_DETAILED, _MOST_PAIRS, _MOST_NAMES = 8, 2, 3, 30
@@ -60,7 +60,8 @@ def _table_panels(description: Any) -> list[Panel]:
         rows = np.flatnonzero(~(first.blank | second.blank))
         rows = rows[even_sample(len(rows))]
         found.append(_pair_panel(link.columns, (first.take(rows), second.take(rows))))
-    return found or [Panel("Values in each column", partial(_draw_filled, columns))]
+    filled = {name: column.facts["n"] for name, column in columns.items()}
+    return found or [Panel("Values in each column", partial(draw_counts, filled, "rows that are not blank"))]
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -84,7 +85,7 @@ def _draw_run(check: IidCheck, ax: Axes) -> None:
         ax.plot(rows[shown], check.values[shown], color=READING, linewidth=0.5, alpha=0.4)
     ax.axhline(check.mean, color=COLOURS[0], linewidth=1.2, label="mean, 95%")
     if check.stderr > 0:
-        ends = check.mean - 1.96 * check.stderr, check.mean + 1.96 * check.stderr
+        ends = check.mean - REACH * check.stderr, check.mean + REACH * check.stderr
         ax.axhspan(*ends, color=COLOURS[0], alpha=0.2, linewidth=0)
     ax.set(xlabel="row", ylabel=_label(check))
     legend(ax)
@@ -157,10 +158,3 @@ def _draw_links(links: Any, columns: list[str], ax: Axes) -> None:
             i, j = map(names.index, link.columns)
             sizes[i, j] = sizes[j, i] = link.strength
     draw_map(names, sizes, "strength, where beyond chance", ax)
-
-
-def _draw_filled(columns: dict[str, Any], ax: Axes) -> None:
-    names = list(columns)[:12][::-1]
-    ax.barh(range(len(names)), [columns[name].facts["n"] for name in names], 0.6, color=COLOURS[0])
-    ax.set_yticks(range(len(names)), map(literal, names))
-    ax.set_xlabel("rows that are not blank")

@@ -13,7 +13,7 @@ from priorly.experiments.confounding import Confounding, check_confounding
 from priorly.experiments.design import Design
 from priorly.experiments.effects import Effects
 from priorly.reports.check_panels import draw_map
-from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
+from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, draw_counts, legend, literal
 from priorly.reports.thinning import scattered
 
 _MOST_MAPPED, _MOST_TERMS, _MOST_LEVELS, _MOST_RUNS = 56, 28, 30, 256
@@ -23,7 +23,7 @@ def panels(result: Any) -> list[Panel]:
     if isinstance(result, Confounding):
         return [_map_panel(result)]
     if isinstance(result, Assignment):
-        return [Panel("Units in each arm", partial(_draw_arms, result.arms))]
+        return [Panel("Units in each arm", partial(draw_counts, result.arms, "units"))]
     return _design_panels(result) if isinstance(result, Design) else _effects_panels(result)
 
 
@@ -55,15 +55,6 @@ def _draw_sheet(design: Design, ax: Axes) -> None:
     ax.set_xlabel("run")
     ax.grid(False)
     legend(ax)
-
-
-def _draw_arms(arms: dict[str, int], ax: Axes) -> None:
-    names = list(arms)[:12][::-1]
-    ax.bar_label(ax.barh(range(len(names)), [arms[name] for name in names], 0.6, color=COLOURS[0]), padding=3)
-    ax.set_yticks(range(len(names)), map(literal, names))
-    ax.set_xlabel("units")
-    ax.margins(x=0.1)
-    ax.grid(False, axis="y")
 
 
 def _effects_panels(result: Effects) -> list[Panel]:
@@ -113,7 +104,7 @@ def _draw_means(result: Effects, ax: Axes) -> None:
             markersize=5,
             label=literal(name),
         )
-        places, labels = places + own, labels + [literal(level)[:16] for level in levels]
+        places, labels = places + own, labels + [literal(level, 16) for level in levels]
     ax.set_xticks(places, labels, rotation=90 if sum(map(len, labels)) > 30 else 0)
     ax.set_ylabel(literal(result.response))
     legend(ax)

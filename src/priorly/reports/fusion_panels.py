@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from priorly.frames.arrays import Floats, Indices
 from priorly.fusion.coding import Names
 from priorly.fusion.consensus import Consensus, LabelConsensus, ValueConsensus
-from priorly.reports.panels import COLOURS, READING, Panel, legend, literal
+from priorly.reports.panels import COLOURS, REACH, READING, Panel, inches_across, legend, literal
 
 _MOST_ROWS = 24  # that have a name beside them
 _MOST_MATRICES, _MOST_LABELS, _DOUBTED = 6, 10, 10
@@ -35,16 +35,8 @@ def panels(result: LabelConsensus | ValueConsensus) -> list[Panel]:
     return shown
 
 
-def _short(name: object, most: int) -> str:
-    return literal(text if len(text := str(name)) <= most else text[: most - 1] + "…")
-
-
-def _inches(ax: Axes) -> float:
-    return ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-
-
 def _name_rows(ax: Axes, names: Names, codes: Indices) -> None:
-    ax.set_yticks(range(len(codes)), [_short(names[code], 22) for code in codes], fontsize=9)
+    ax.set_yticks(range(len(codes)), [literal(names[code], 22) for code in codes], fontsize=9)
     ax.set_ylim(len(codes) - 0.5, -0.5)
     ax.grid(False, axis="y")
 
@@ -75,7 +67,7 @@ def _accuracies(result: LabelConsensus, ax: Axes) -> None:
 
 def _biases(result: ValueConsensus, ax: Axes) -> None:
     bias, spread = result.measurement.bias, result.measurement.spread
-    _rank(ax, result, bias, bias - 1.96 * spread, bias + 1.96 * spread)
+    _rank(ax, result, bias, bias - REACH * spread, bias + REACH * spread)
     ax.axvline(0, color=READING, linestyle=":")
     ax.set_xlabel(f"error in {literal(result.legend.labels.column)}")
 
@@ -84,7 +76,7 @@ def _confusions(result: LabelConsensus, ax: Axes) -> None:
     """A small matrix for each source, of the commonest labels if there are many."""
     sources = np.sort(np.argsort(-result.answered, kind="stable")[:_MOST_MATRICES])
     labels = np.sort(np.argsort(-result.prevalence.chances(), kind="stable")[:_MOST_LABELS])
-    inches = _inches(ax)
+    inches = inches_across(ax)
     columns, size = min(len(sources), 3 if inches > 4.5 else 2), len(labels)
     rows, step = -(-len(sources) // columns), size * np.array([1.12, 1.3])
     grid = (columns, step[0]), (rows, step[1])
@@ -92,11 +84,11 @@ def _confusions(result: LabelConsensus, ax: Axes) -> None:
         left, top = step * divmod(place, columns)[::-1]
         matrix = result.verdict.confusion(source)[np.ix_(labels, labels)]
         ax.imshow(matrix, _SHADES, vmin=0, vmax=1, extent=(left, left + size, top + size, top), aspect="auto")
-        ax.text(left, top - size * 0.03, _short(result.legend.sources[source], 18), fontsize=9, va="bottom")
+        ax.text(left, top - size * 0.03, literal(result.legend.sources[source], 18), fontsize=9, va="bottom")
         if size * columns < 3.3 * inches:
             _write_percentages(ax, matrix, left, top)
     across, down = (np.add.outer(np.arange(count) * gap, np.arange(size) + 0.5).ravel() for count, gap in grid)
-    names = [_short(result.legend.labels[label], 12) for label in labels]
+    names = [literal(result.legend.labels[label], 12) for label in labels]
     crowded = size * columns * max(map(len, names)) > 11 * inches
     ax.set_xticks(across, names * columns, fontsize=8, rotation=90 if crowded else 0)
     ax.set_yticks(down, names * rows, fontsize=8 if size * rows <= 20 else 5)
@@ -122,8 +114,8 @@ def _doubted_labels(result: LabelConsensus, ax: Axes) -> None:
         for label, end in zip(likeliest, np.cumsum(chances[likeliest]), strict=True):
             chance, colour = chances[label], colours.setdefault(label, COLOURS[len(colours) % len(COLOURS)])
             ax.barh(row, chance, left=end - chance, color=colour, edgecolor="white")
-            if (room := int(15 * chance * _inches(ax))) >= 4:
-                name = _short(result.legend.labels[label], room)
+            if (room := int(15 * chance * inches_across(ax))) >= 4:
+                name = literal(result.legend.labels[label], room)
                 ax.text(end - chance + 0.01, row, name, color="white", fontsize=8, va="center")
     _name_rows(ax, result.legend.items, items)
     ax.set(xlabel="probability", xlim=(0, 1), ylabel=literal(result.legend.items.column))
@@ -132,6 +124,6 @@ def _doubted_labels(result: LabelConsensus, ax: Axes) -> None:
 def _doubted_values(result: ValueConsensus, ax: Axes) -> None:
     items = result.most_doubted(_DOUBTED)
     value, sd = result.measurement.value[items], result.measurement.sd[items]
-    ax.errorbar(value, range(len(items)), xerr=1.96 * sd, fmt="o", color=COLOURS[0], markersize=4)
+    ax.errorbar(value, range(len(items)), xerr=REACH * sd, fmt="o", color=COLOURS[0], markersize=4)
     _name_rows(ax, result.legend.items, items)
     ax.set(xlabel=literal(result.legend.labels.column), ylabel=literal(result.legend.items.column))

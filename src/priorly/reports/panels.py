@@ -26,19 +26,32 @@ class Panel:
         self.draw(ax)
 
 
-def literal(text: Any) -> str:
+def literal(text: Any, most: int = 40) -> str:
     """A user's text, cut to fit, in a form that Matplotlib does not take for mathematics or for a hidden label."""
     text = str(text)
-    text = text if len(text) <= 40 else text[:39] + "…"
+    text = text if len(text) <= most else text[: most - 1] + "…"
     return text.replace("$", r"\$") if not text.startswith("_") else " " + text.replace("$", r"\$")
+
+
+def inches_across(ax: Axes) -> float:
+    return ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+
+
+def draw_counts(counts: dict[str, int], label: str, ax: Axes) -> None:
+    """A bar for each of the first dozen names."""
+    names = list(counts)[:12][::-1]
+    ax.bar_label(ax.barh(range(len(names)), [counts[name] for name in names], 0.6, color=COLOURS[0]), padding=3)
+    ax.set_yticks(range(len(names)), map(literal, names))
+    ax.set_xlabel(label)
+    ax.margins(x=0.1)
+    ax.grid(False, axis="y")
 
 
 def legend(ax: Axes) -> None:
     """A legend above the axes, where it hides nothing, in as many columns as fit."""
     handles, labels = ax.get_legend_handles_labels()
     if distinct := dict(zip(labels, handles, strict=True)):
-        inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-        columns = max(1, int(inches / (0.4 + 0.06 * max(map(len, distinct)))))
+        columns = max(1, int(inches_across(ax) / (0.4 + 0.06 * max(map(len, distinct)))))
         spacing: dict[str, Any] = {"borderaxespad": 0, "columnspacing": 1.0, "handlelength": 1.2, "handletextpad": 0.4}
         ax.legend(
             distinct.values(),
