@@ -132,3 +132,27 @@ def test_a_reading_is_expected_from_the_mixture_of_the_states():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "family", [pr.Poisson, pr.Exponential, lambda k: pr.Normal(k, k - 1), lambda k: pr.Gamma(k, 2)]
+)
+@pytest.mark.parametrize("rows", [3, 600])
+def test_a_list_of_beliefs_gives_bayes_rule_on_few_rows_and_many(family, rows):
+    beliefs, readings = [family(k) for k in (1, 2, 3)], np.arange(rows) % 4 + 2.0
+    likelihoods = np.array([belief.pdf(readings) for belief in beliefs]).T
+    track = pr.DiscreteModel([1 / 3] * 3, np.full((3, 3), 1 / 3), beliefs).filter(readings)
+    assert_allclose(track.probabilities, likelihoods / likelihoods.sum(axis=1, keepdims=True), atol=1e-12)
+
+
+def test_a_reading_that_no_state_explains_is_a_concern():
+    model = pr.DiscreteModel([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], lambda state: pr.Normal(20 * state, 1))
+    readings = model.simulate(5000, rng=0).readings.copy()
+    assert model.filter(readings).concerns == model.filter(readings).forecast(2).concerns == ()
+    readings[7] = 10
+    assert "such as 10 on row 7" in model.smooth(readings).concerns[0]
+
+
+def test_a_sensor_that_wants_a_column_is_refused():
+    with pytest.raises(pr.InputError, match="sensor takes sd"):
+        pr.DiscreteModel([1], [[1]], lambda state, sd: pr.Normal(state, sd))

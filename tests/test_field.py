@@ -113,3 +113,19 @@ def test_increments_follow_the_inputs_in_the_control_and_may_be_an_array():
     model = pr.LinearModel([[1]], [[0]], [[1]], [[1]], control=[[10, 1]])
     track = model.filter([0, np.nan, np.nan], inputs=[1, np.nan, 5], increments=[7, np.nan, 2])
     assert_allclose(track.mean[:, 0], [0, 10, 22])
+
+
+def test_a_row_with_one_coordinate_is_a_reading_of_that_one():
+    model = pr.constant_velocity(0.3, 5, axes=2)
+    metres = model.simulate(60, rng=3).readings.copy()
+    metres[::2, 0] = metres[1::2, 1] = np.nan
+    log = {"lat": 45 + metres[:, 1] / 111_132, "lon": (metres[:, 0] / 78_847) % 360 - 180}
+    track, plain = model.smooth(log, geographic=("lat", "lon")), model.smooth(metres)
+    assert_allclose(track.mean[:, 2:], plain.mean[:, 2:], atol=1e-3)
+    assert_allclose(track.to_frame()["lat"], 45 + plain.mean[:, 1] / 111_132, atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("option", ["geographic", "increments"])
+def test_a_tracker_says_what_to_do_without_the_options_of_a_log(option):
+    with pytest.raises(pr.InputError, match=f"{option} is for a whole log"):
+        pr.local_level(1, 1, axes=2).tracker(**{option: ["a", "b"]})

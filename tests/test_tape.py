@@ -79,7 +79,7 @@ def test_an_untraceable_function_works_and_its_line_is_named():
 
 def test_a_trace_that_takes_another_path_than_the_function_is_not_used():
     with pytest.warns(pr.UntracedWarning, match="own answers"):
-        assert pr.Uniform(0, 1).expect(lambda x: x * x if isinstance(x, float) else x) == pytest.approx(1 / 3)
+        assert pr.Uniform(0, 1).expect(lambda x: x * x if isinstance(x, np.floating) else x) == pytest.approx(1 / 3)
 
 
 @pytest.mark.filterwarnings("ignore::priorly.UntracedWarning")

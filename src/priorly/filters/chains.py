@@ -1,14 +1,15 @@
 """Markov chains over finitely many alternatives: their checked matrices, paths and tracks."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from priorly.errors import InputError
+from priorly.beliefs.table import Table
+from priorly.errors import InputError, unknown
 from priorly.filters.track import Track
 from priorly.frames.arrays import Floats, Indices, finite_array, frozen
 from priorly.frames.logs import Log
@@ -31,6 +32,14 @@ def distributions(values: Any, name: str, shape: tuple[int | None, ...]) -> Floa
         hint = "; its columns do, so transpose it" * turned
         raise InputError(f"{name}{f'[{row}]' * (array.ndim == 2)} sums to {sums.flat[row]:g}, not to 1{hint}")
     return frozen(array / sums)
+
+
+def by_name(chances: Table | Mapping[Any, Any], names: Sequence[Any], kind: str) -> list[float]:
+    """A table's probabilities in the order of `names`."""
+    table = chances if isinstance(chances, Table) else Table(chances)
+    for outcome in dict(table.possible()).keys() - names:
+        raise unknown(kind, outcome, names)
+    return [float(table[name]) for name in names]
 
 
 def draw_path(start: Floats, transition: Floats, log: Log, rng: np.random.Generator) -> Indices:

@@ -24,7 +24,7 @@ class DiscreteModel(Model):
     """`transition[i, j]` is the chance of going from state i to state j in a step.
 
     `initial` is a table, whose outcomes are the states in order, or a vector for the states 0, 1, ... `sensor` is a
-    matrix [state, symbol], or a function from a state to the belief about a reading.
+    matrix [state, symbol], a function from a state to the belief about a reading, or a list of those beliefs.
 
     >>> model = DiscreteModel([0.5, 0.5], [[1, 0], [0, 1]], [[0.8, 0.2], [0.2, 0.8]])
     >>> model.filter([1]).probabilities
@@ -39,7 +39,8 @@ class DiscreteModel(Model):
         if len(self.states) > MOST_STATES:
             raise InputError(f"initial has {len(self.states):,} states; the limit is {MOST_STATES:,}")
         self.transition = distributions(transition, "transition", (len(self.states),) * 2)
-        self._emissions = (Emissions if callable(sensor) else SymbolMatrix)(sensor, self.states)
+        listed = isinstance(sensor, (list, tuple)) and any(hasattr(each, "cdf") for each in sensor)
+        self._emissions = (Emissions if callable(sensor) or listed else SymbolMatrix)(sensor, self.states)
         self.reads_labels, variables = self._emissions.labelled, initial.names if labelled else None
         self._engine = DiscreteEngine(self.states, variables, self.initial, self.transition, self._emissions)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.table import Table
 from priorly.errors import InputError, unknown
-from priorly.filters.chains import ChanceTrack, chance_columns, chance_lines, distributions, draw_path
+from priorly.filters.chains import ChanceTrack, by_name, chance_columns, chance_lines, distributions, draw_path
 from priorly.filters.emissions import Emissions
 from priorly.filters.engine import Engine, Estimates
 from priorly.filters.sweeps import Sweeps, Walker, impossible
@@ -21,7 +21,7 @@ from priorly.frames.labels import coded_labels
 from priorly.frames.logs import Log
 from priorly.frames.times import Instant
 from priorly.kernels.chain import MOVES, SAME
-from priorly.summary import Summary
+from priorly.summary import Summary, counted
 
 _LINKS = np.array([[SAME, SAME], [MOVES, SAME]], np.int8)
 
@@ -127,7 +127,13 @@ class DiscreteTrack(ChanceTrack):
         return self.engine.columns(self.by_row(self.probabilities))
 
     def _judge(self) -> Iterator[str]:
-        return iter(())
+        readings = self.log.readings.column(0)
+        if len(far := np.flatnonzero(self.engine.emissions.far_out(readings))):
+            yield (
+                f"No state explains {counted(len(far), 'reading')} of {self.measures[0]}, such as {readings[far[0]]:g} "
+                f"on row {self.log.numbers(far[0]):,}, so the probabilities there only say which is least wrong. Add a "
+                "state, or give the sensor heavier tails if it has glitches."
+            )
 
 
 class DiscreteTracker(Tracker):
@@ -179,10 +185,7 @@ class DiscreteTracker(Tracker):
     def _assign(self, belief: Any) -> None:
         states = self._engine.states
         if isinstance(belief, (Table, Mapping)):
-            table = belief if isinstance(belief, Table) else Table(belief)
-            for outcome in dict(table.possible()).keys() - states:
-                raise unknown("state", outcome, states)
-            belief = [float(table[state]) for state in states]
+            belief = by_name(belief, states, "state")
         with np.errstate(divide="ignore"):
             self._walker.hold(np.log(distributions(belief, "belief", (len(states),))))
 

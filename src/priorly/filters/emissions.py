@@ -6,16 +6,23 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.counts import Count
+from priorly.beliefs.family import Family
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.mixture import mixture
 from priorly.beliefs.sensor import log_densities
 from priorly.beliefs.table import Table
+from priorly.checks.innovations import FALSE_ALARMS
 from priorly.errors import InputError
 from priorly.filters.chains import distributions
+from priorly.filters.functions import Parameters
 from priorly.frames.arrays import Floats, Indices
+from priorly.summary import counted
+
+_FEW_READINGS = 256  # for so few, it is the number of calls that takes the time
 
 
 class Emissions:
@@ -26,7 +33,14 @@ class Emissions:
     labelled = False  # readings are labels, not numbers
 
     def __init__(self, sensor: Any, states: Sequence[Any]) -> None:
-        self.beliefs = [as_belief(sensor(state), f"what sensor returns for the state {state!r}") for state in states]
+        """`sensor` is a function of the state, or a list with a belief for each."""
+        if callable(sensor) and (further := Parameters.of(sensor, "sensor").required):
+            raise InputError(f"sensor takes {further[0]}, but that of a DiscreteModel is given only the state")
+        answers = list(map(sensor, states)) if callable(sensor) else sensor
+        if len(answers) != len(states):
+            raise InputError(f"sensor has {counted(len(answers), 'belief')}, but there are {len(states)} states")
+        pairs = zip(states, answers, strict=True)
+        self.beliefs = [as_belief(answer, f"what sensor gives for the state {state!r}") for state, answer in pairs]
         for state, belief in zip(states, self.beliefs, strict=True):
             if belief.dims != self.beliefs[0].dims:
                 raise InputError(f"sensor gives the states {states[0]!r} and {state!r} readings of different sizes")
@@ -44,13 +58,36 @@ class Emissions:
             return readings.ravel(), np.array(logs, float).reshape(len(logs), -1)
         present, codes = ~np.isnan(readings).all(axis=1), np.full(len(readings), np.nan)
         values = readings[present].reshape(-1, *self.beliefs[0].dims)
-        if isinstance(self.beliefs[0], (Count, Table)):
+        if isinstance(self.beliefs[0], (Count, Table)) and len(values) > 1:
             values, codes[present] = np.unique(values, return_inverse=True, axis=0 if values.ndim > 1 else None)
         else:
             codes[present] = np.arange(len(values))
+        return codes, self._log_likelihoods(values)
+
+    def _log_likelihoods(self, values: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            logs = [log_densities(belief, values) for belief in self.beliefs]
-        return codes, np.fmax(logs, -np.inf).clip(max=700)  # a density can be infinite at the end of its range
+            if self._together is not None and len(values) <= _FEW_READINGS:
+                logs = self._together._log_density(values)
+            else:
+                logs = [log_densities(belief, values) for belief in self.beliefs]
+        return np.fmin(np.fmax(logs, -np.inf), 700)  # a density can be infinite at the end of its range
+
+    @cached_property
+    def _together(self) -> Any:
+        """All the beliefs as one with a column for each parameter, if they are of one family."""
+        first, beliefs = self.beliefs[0], list[Any](self.beliefs)
+        if not isinstance(first, Family) or any(type(belief) is not type(first) or not belief.sd for belief in beliefs):
+            return None
+        return first.unchecked(*np.array([belief.parameters() for belief in beliefs], float).T[:, :, None])
+
+    def far_out(self, readings: Floats) -> NDArray[np.bool_]:
+        """Which readings of one number lie beyond what chance explains, in every state."""
+        far = np.full(len(readings), not (self.labelled or self.beliefs[0].dims))
+        tail = FALSE_ALARMS / 2 / len(readings)
+        for belief in self.beliefs:
+            if far.any():
+                far &= (readings < belief.quantile(tail)) | (readings > belief.quantile(1 - tail))
+        return far
 
     def draw(self, path: Indices, rng: np.random.Generator) -> Any:
         readings = np.empty((len(path), self.width), object if self.labelled else float)
@@ -83,6 +120,9 @@ class SymbolMatrix(Emissions):
         if not within or (readings.dtype.kind == "f" and (np.floor(readings) < readings).any()):
             at = np.argmax(~np.isin(readings, range(count)) & ~np.isnan(readings))
             raise InputError(f"{readings[at]:g} is not among the sensor's symbols, 0 to {count - 1}", at)
+
+    def far_out(self, readings: Floats) -> NDArray[np.bool_]:
+        return np.zeros(len(readings), bool)  # symbols have no order
 
     def coded(self, readings: Floats, symbols: Sequence[Any] | None) -> tuple[Floats, Floats]:
         self.check(codes := readings.ravel())  # `fit` prepares its data once, perhaps for another model

@@ -29,6 +29,7 @@ class Engine(ABC):
 
     method: str
     continuous: bool  # how far the state moves depends on the time between rows
+    step = 1.0  # the time between rows that have no times
 
     @property
     def track_type(self) -> "type[Track]":

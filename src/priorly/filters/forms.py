@@ -16,10 +16,11 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.family import REAL, Family
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import LOG_ROOT_2_PI, Normal
+from priorly.filters.foreign import ScipyFamily
 from priorly.formulas.calculus import degrees, derivatives
 from priorly.formulas.folding import substituted
 from priorly.formulas.inverting import unwrapped
-from priorly.formulas.tape import Node, Untraceable, where
+from priorly.formulas.tape import Node, Untraceable, has_nodes, where
 from priorly.kernels.opcodes import Op
 
 Vector = list[Any]
@@ -64,6 +65,12 @@ class Form:
     def normal(self) -> bool:
         return self.normal_noise and (self.g is None or (isinstance(self.g, TracedMap) and self.g.linear))
 
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """Equal for two forms that differ only in their numbers."""
+        family = self.noise.source if isinstance(self.noise, ScipyFamily) else self.noise
+        return type(family), self.noise.dims, self.g is None, self.size
+
     def applied(self, noise: Vector) -> Vector:
         return noise if self.g is None else self.g(noise)
 
@@ -72,7 +79,34 @@ class Form:
         return [*self.noise.parameters(), *(self.g(noise) if self.g else ())]
 
 
-def size_of(belief: Belief) -> int:
+def either(condition: Node, then: Form | None, otherwise: Form | None) -> Form | None:
+    """One form for both sides of an `if`. A side that is None has NaN for all its numbers."""
+    sides = [side for side in (then, otherwise) if side]
+    if not sides:
+        return None
+    if len({side.kind for side in sides}) > 1:
+        raise Untraceable("it returns beliefs of different kinds")
+    noise, g, size = sides[0].noise, sides[0].g, sides[0].size
+    listed = (on_tape(side) if side else [math.nan] * len(on_tape(sides[0])) for side in (then, otherwise))
+    values = [
+        one if not has_nodes([one, other]) and one == other else where(condition, one, other)
+        for one, other in zip(*listed, strict=True)
+    ]
+    if isinstance(g, TracedMap):
+        values, g = values[:-size], TracedMap(list(map(condition.tape.node, values[-size:])), g.first)
+    if isinstance(noise, MultivariateNormal):
+        count = len(noise.mean)
+        rows = [values[first : first + count] for first in range(0, len(values), count)]
+        return Form(MultivariateNormal(rows[0], rows[1:]), g, size)
+    return Form(noise.unchecked(*values), g, size)
+
+
+def on_tape(form: Form) -> Vector:
+    """All the numbers and nodes of a form that was traced."""
+    return [*form.noise.parameters(), *getattr(form.g, "outputs", ())]
+
+
+def size_of(belief: Belief | ScipyFamily) -> int:
     return math.prod(belief.dims)
 
 

@@ -1,6 +1,7 @@
 """A transition or a sensor as the user wrote it: called with checks, and put on a tape if it can be."""
 
 import inspect
+import math
 import numbers
 import random
 import traceback
@@ -16,8 +17,9 @@ from priorly.beliefs.family import Family
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.errors import InputError, PriorlyError
-from priorly.filters.forms import Form, TracedMap, size_of
-from priorly.formulas.folding import FoldingTape
+from priorly.filters.foreign import ScipyFamily, with_parameters
+from priorly.filters.forms import Form, TracedMap, either, on_tape, size_of
+from priorly.formulas.branching import BranchingTape
 from priorly.formulas.program import Program
 from priorly.formulas.rebinding import traceable_copy
 from priorly.formulas.tape import Node, Untraceable
@@ -32,6 +34,7 @@ class Parameters(NamedTuple):
     state: str
     required: tuple[str, ...]
     optional: tuple[str, ...]  # those with a default that a column could replace
+    steps: tuple[float, ...]  # the default of its `dt`, if that is above 0
 
     @classmethod
     def of(cls, function: Any, role: str) -> "Parameters":
@@ -43,13 +46,22 @@ class Parameters(NamedTuple):
         named = [each for each in listed[1:] if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         required = (each.name for each in named if each.default is each.empty)
         optional = (each.name for each in named if each.default is None or isinstance(each.default, numbers.Real))
-        return cls(listed[0].name, tuple(required), tuple(optional))
+        defaults = (each.default for each in named if each.name == "dt" and isinstance(each.default, numbers.Real))
+        steps = tuple(step for step in map(float, defaults) if 0 < step < math.inf)
+        return cls(listed[0].name, tuple(required), tuple(optional), steps)
 
     @classmethod
     def joined(cls, several: Sequence["Parameters"]) -> "Parameters":
         required = dict.fromkeys(name for each in several for name in each.required)
         optional = dict.fromkeys(name for each in several for name in each.optional if name not in required)
-        return cls(several[0].state, tuple(required), tuple(optional))
+        steps = dict.fromkeys(step for each in several for step in each.steps)
+        return cls(several[0].state, tuple(required), tuple(optional), tuple(steps))
+
+    def step(self) -> float:
+        """The time from one row to the next, where the rows have no times."""
+        if len(self.steps) > 1:
+            raise InputError(f"time must be given, since the transitions have different defaults for dt: {self.steps}")
+        return self.steps[0] if self.steps else 1.0
 
 
 class Probe(NamedTuple):
@@ -58,6 +70,15 @@ class Probe(NamedTuple):
     state: Floats
     shared: Floats
     row: int | None
+
+
+class _Cell(np.float64):
+    """A number from a column. If it is whole it can be an index, as the number of a landmark is."""
+
+    def __index__(self) -> int:
+        if not self.is_integer():
+            raise TypeError(f"{self:g} is not a whole number, so it cannot be an index")
+        return int(self)
 
 
 class _Misshapen(InputError):
@@ -83,20 +104,21 @@ class Caller:
     def _call(self, function: Any, state: Any, shared: Callable[[int], Any]) -> Any:
         token = DEFERRING.set(True)
         try:
-            return function(
-                state[0] if self.scalar else np.array(state), **{name: shared(at) for name, at in self.slots}
-            )
+            further = {name: shared(at) for name, at in self.slots}
+            return with_parameters(function(state[0] if self.scalar else np.array(state), **further))
         finally:
             DEFERRING.reset(token)
 
     def at(self, state: Floats, shared: Floats) -> Form:
         """What the function gives for these numbers, or an error that names it."""
-        answer = self._guarded(state, self._call, self.function, state, shared.__getitem__)
+        answer = self._guarded(state, self._call, self.function, state, lambda at: _Cell(shared[at]))
+        if isinstance(answer, ScipyFamily) and not answer.valid():
+            raise InputError(f"{self.name} gives SciPy's {answer.source.name} invalid parameters at {shown(state)}")
         if isinstance(answer, Deferred):
             g = partial(self._guarded, state, _apply, answer)
             return self._sized(Form(answer.noise, g, self.size or len(g(answer.noise.probes()[:, 0]))))
         try:
-            belief = as_belief(answer, f"what {self.name.rstrip(',')} returns")
+            belief = answer if isinstance(answer, ScipyFamily) else as_belief(answer, f"what {self.name} returns")
         except InputError as error:
             raise _Misshapen(error.cause) from None
         return self._sized(Form(belief, None, size_of(belief)))
@@ -124,21 +146,26 @@ class Caller:
     def traces(self) -> Iterator[tuple[Form, list[Node]] | Exception]:
         """The function on a tape with its state's nodes, or why not: first as it is, and then adapted."""
         for adapted in False, True:
-            tape = FoldingTape()
+            tape = BranchingTape()
             try:
                 with np.errstate(all="ignore"):
-                    function, state = (
-                        traceable_copy(self.function) if adapted else self.function,
-                        tape.inputs(self.states),
-                    )
-                    found: Any = self._on_tape(self._call(function, state, tape.shared), tape), state
+                    form = self._along_every_way(tape) if adapted else self._on_tape(self.function, tape)
+                    found: Any = form, tape.inputs(self.states)
             except Exception as error:  # if the fault is the function's own, it will show again on numbers
                 found = error
             yield found
 
-    def _on_tape(self, answer: Any, tape: FoldingTape) -> Form:
+    def _along_every_way(self, tape: BranchingTape) -> Form:
+        before = _generator_states(self.function)
+        form = tape.every_way(partial(self._on_tape, traceable_copy(self.function), tape), either)
+        if before != _generator_states(self.function):
+            raise Untraceable("it draws random numbers")
+        return form
+
+    def _on_tape(self, function: Any, tape: BranchingTape) -> Form:
+        answer = self._call(function, tape.inputs(self.states), tape.shared)
         noise = answer.noise if isinstance(answer, Deferred) else answer
-        if not isinstance(noise, (Family, MultivariateNormal)):
+        if not isinstance(noise, (Family, MultivariateNormal, ScipyFamily)):
             raise Untraceable(f"it returns a {type(noise).__name__}, which has no parameters to trace")
         if not isinstance(answer, Deferred):
             return self._sized(Form(noise, None, size_of(noise)))
@@ -173,8 +200,8 @@ def examine(caller: Caller, probes: Callable[[], list[Probe]], known: Examined |
             continue
         form, state = attempt
         tape = state[0].tape
-        outputs = [tape.node(each) for each in (*form.noise.parameters(), *getattr(form.g, "outputs", ()))]
-        signature = type(form.noise), tape.contents(), [node.index for node in outputs]
+        outputs = list(map(tape.node, on_tape(form)))
+        signature = form.kind, tape.contents(), [node.index for node in outputs]
         if known and known.signature == signature:
             return known
         answers = _answers(caller, probes()) if answers is None else answers

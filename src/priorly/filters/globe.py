@@ -16,7 +16,7 @@ def on_the_globe(estimates: Estimates, log: Log) -> Estimates:
     mean, cov = estimates.rows["mean"].view(complex), estimates.rows["cov"]
     degrees, angles = map(log.by_number, ground.locate(log.by_position(mean[:, 0])))
     open_ended = np.isinf(np.diagonal(cov, axis1=1, axis2=2))
-    degrees[open_ended[:, 0]] = np.nan
+    degrees[open_ended[:, :2].any(axis=1)] = np.nan
     turns = np.exp(-1j * angles)
     mean[:, 1:] *= turns[:, None]
     undetermined = cov[rows := open_ended.any(axis=1)]

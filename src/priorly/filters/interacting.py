@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from priorly.errors import InputError, PriorlyError
 from priorly.filters import kalman
 from priorly.filters.chains import ChanceTrack, draw_path
 from priorly.filters.engine import Engine, Estimates
+from priorly.filters.functions import Parameters
 from priorly.filters.linearised import Linearised, Links
 from priorly.filters.shared import SharedRows, block_rows
 from priorly.filters.structure import Structure
@@ -64,6 +65,10 @@ class Interacting(Engine):
     @property
     def wiring(self) -> Wiring:
         return self.wirings[0]
+
+    @cached_property
+    def step(self) -> float:  # type: ignore[override]
+        return Parameters.joined([wiring.model.parameters for wiring in self.wirings]).step() if self.wirings else 1.0
 
     @property
     def track_type(self) -> "type[SwitchingTrack]":

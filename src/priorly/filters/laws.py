@@ -12,10 +12,11 @@ from priorly.beliefs.sensor import for_belief, log_likelihood
 from priorly.beliefs.transform import transform
 from priorly.errors import InputError
 from priorly.filters import forms
+from priorly.filters.foreign import ScipyFamily
 from priorly.filters.forms import Form, nearest_turn, size_of
 from priorly.filters.functions import Caller, Examined, shown
 from priorly.filters.roots import log_density_by_roots
-from priorly.formulas.calculus import degrees, derivatives
+from priorly.formulas.calculus import degrees, derivatives, has_special_case
 from priorly.formulas.folding import substituted
 from priorly.formulas.program import Program
 from priorly.formulas.routines import Linked, Plain, Routine
@@ -25,7 +26,7 @@ from priorly.kernels.linearising import UNSCENTED_REACH
 from priorly.kernels.links import READINGS
 from priorly.kernels.opcodes import Op
 
-_DIFFERENCE = 1e-4  # in sds, for the slopes of a function that is not on a tape
+_DIFFERENCE = 1e-4  # in sds, for the slopes of a function whose tape cannot give them
 
 
 class Law:
@@ -72,6 +73,14 @@ class Law:
         """Whether its noise is known to be normal, and not to depend on the state."""
         return self.traced and self.normal and max(degrees(self._moment_nodes(0.0)[self.size :])) == 0
 
+    @cached_property
+    def speaks_by_spread(self) -> bool:
+        """Whether the state changes its spread and not its mean, which a method that keeps a normal belief misses."""
+        if not (self.traced and self._form.normal_noise) or self.plain_noise:
+            return False
+        orders = degrees(self._moment_nodes(0.0))
+        return max(orders[: self.size]) == 0 < max(orders)
+
     def _once(self, make: Callable[..., Any], *arguments: Any) -> Any:
         with self._lock, np.errstate(all="ignore"):
             if (key := (make.__name__, *arguments)) not in self._made:
@@ -99,7 +108,7 @@ class Law:
 
     def _moments(self, form: Form, reach: float) -> list[Any]:
         if not (form.normal_noise or form.g):
-            kind = type(form.noise).__name__
+            kind = form.kind[0].__name__.removesuffix("_gen")
             raise InputError(f'{self.caller.name} returns a {kind}, which is not normal; use method="particle"')
         mean, cov = forms.moments(form, reach)
         return [*mean, *(value for row in cov for value in row)]
@@ -123,9 +132,10 @@ class Law:
         if self.traced:
             try:
                 outputs = self._moment_nodes(reach)
-                slopes = [] if unscented else [derivatives(outputs[: self.size], by) for by in self._state]
+                by_points = unscented or has_special_case(outputs[: self.size])
+                slopes = [] if by_points else [derivatives(outputs[: self.size], by) for by in self._state]
                 outputs = [*outputs, *(slope for row in zip(*slopes, strict=True) for slope in row)]
-                return Program(outputs, self.states), reach * unscented
+                return Program(outputs, self.states), reach * by_points
             except TypeError:  # the noise has moments, but not ones that a tape can hold
                 pass
         return self._point_by_point(lambda form, *_: self._moments(form, reach), 0, self.size * (1 + self.size)), reach
@@ -187,6 +197,8 @@ class Law:
             values = self._inputs(self.size) if as_inputs else [tape.shared(start + i) for i in range(self.size)]
             try:
                 values = self._near(self._form, values)
+                if isinstance(form.noise, ScipyFamily):
+                    return self._by_scipy(values[0], extra)
                 return Program(self._nodes([forms.log_density(self._form, values, present)]), self.states + extra)
             except Untraceable as error:
                 if form.g and not several and not any(self.angles):
@@ -203,6 +215,14 @@ class Law:
             return [log_likelihood(belief, for_belief(reading if belief.dims else reading[0], belief), np.ones(1))]
 
         return self._point_by_point(answer, extra, 1)
+
+    def _by_scipy(self, outcome: Any, extra: int) -> Plain:
+        def evaluate(points: Floats, shared: Floats) -> Floats:
+            outcomes, *parameters = program(points, shared)
+            return self._form.noise.unchecked(*parameters).log_density_of_each(outcomes)[None]
+
+        program = Program(self._nodes([outcome, *self._form.noise.parameters()]), self.states + extra)
+        return Plain(evaluate, program.inputs, 1, self.shared)
 
     def _by_roots(self, output: int, as_inputs: bool) -> Plain:
         def evaluate(points: Floats, shared: Floats) -> Floats:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from priorly.errors import InputError
 from priorly.filters.continuous import power_series
+from priorly.filters.model import unchangeable
 from priorly.filters.structure import GaussianModel, Structure
 from priorly.filters.system import lay_out, packed
 from priorly.frames.arrays import Floats, distinct_names, finite_array
@@ -31,6 +32,8 @@ class LinearModel(GaussianModel):
     array([2., 3.])
     """
 
+    _structure: Structure
+
     def __init__(
         self,
         transition: ArrayLike,
@@ -42,7 +45,10 @@ class LinearModel(GaussianModel):
         names: Sequence[str] | None = None,
     ) -> None:
         motion = {"transition": transition, "process_cov": process_cov}
-        self._structure = _structure(motion, observation, noise_cov, initial, control, names)
+        vars(self)["_structure"] = _structure(motion, observation, noise_cov, initial, control, names)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise unchangeable(name)
 
     @classmethod
     def continuous(
@@ -60,7 +66,7 @@ class LinearModel(GaussianModel):
         `diffusion_cov` is the covariance of dW per unit of time.
         """
         model, motion = cls.__new__(cls), {"drift": drift, "diffusion_cov": diffusion_cov}
-        model._structure = _structure(motion, observation, noise_cov, initial, control, names)
+        vars(model)["_structure"] = _structure(motion, observation, noise_cov, initial, control, names)
         return model
 
     @property

@@ -26,6 +26,7 @@ from priorly.frames.times import duration
 from priorly.summary import Summarised, Summary, counted
 
 MOST_STEPS = 10**9
+_LIVE_ADVICE = {"geographic": "give it metres", "increments": "give each one to predict, before the reading's update"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,6 +57,11 @@ class Model(Summarised):
     reads_labels = False  # its readings are labels, not numbers
     planar = False  # its states are pairs of east and north, and it reads the first pair
     takes_rates = False  # an input acts for as long as the step lasts
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise unchangeable(name)
+        super().__setattr__(name, value)
 
     @abstractmethod
     def read(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:
@@ -139,10 +145,12 @@ class Model(Summarised):
         log = self._log(data, time, measures, inputs, by, options)
         return self.engine(log, **options).evidence(log, _gate(gate))
 
-    def simulate(self, steps: int, time: ArrayLike | None = None, inputs: Any = None, rng: Seed = None) -> Simulation:
+    def simulate(
+        self, steps: int, time: ArrayLike | None = None, inputs: Any = None, rng: Seed = None, **options: Any
+    ) -> Simulation:
         """Draw states and readings. A diffuse state starts at 0."""
         log = self.blank_rows(whole_number(steps, "steps", 1, MOST_STEPS), time, inputs)
-        states, readings = self.engine(log).simulate(log, generator(rng))
+        states, readings = self.engine(log, **options).simulate(log, generator(rng))
         return Simulation(frozen(states), frozen(readings))
 
     def tracker(
@@ -160,6 +168,8 @@ class Model(Summarised):
         `measures` names the columns, for readings given as dicts. With a `max_delay`, a reading may come that much
         later than the latest one, and counts as if it had come in order.
         """
+        for name in (name for name in ("geographic", "increments") if options.pop(name, None) is not None):
+            raise InputError(f"{name} is for a whole log, not for a tracker; {_LIVE_ADVICE[name]}")
         if resume is None:
             tracker = self._live_engine(measures, **options).tracker(initial, _gate(gate), measures)
             tracker.window = None if max_delay is None else Window(tracker, duration(max_delay, "max_delay"))
@@ -189,6 +199,10 @@ class Model(Summarised):
         """The data prepared once, for `fit` to judge models like this one by."""
         log = self._log(data, time, measures, inputs, by, options).owned()
         return Likelihood(log, _gate(gate), self.divisible, options)
+
+
+def unchangeable(name: str) -> AttributeError:
+    return AttributeError(f"cannot set {name}: a model cannot be changed, so make a new one")
 
 
 def only_method(method: str, options: Mapping[str, Any]) -> None:

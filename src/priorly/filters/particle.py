@@ -43,11 +43,13 @@ class Particles(WiredEngine):
     def track_type(self) -> type[Track]:
         return ParticleTrack
 
-    def _series(self, log: Log, gate: float | None, starts: Floats | None = None) -> Iterator[tuple[int, Cloud]]:
-        """Each series, with the cloud at its start."""
+    def _series(
+        self, log: Log, gate: float | None, starts: Floats | None = None, leg: int = 0
+    ) -> Iterator[tuple[int, Cloud]]:
+        """Each series, with the cloud at its start. Each `leg` of a run and its forecasts has draws of its own."""
         _refuse(gate)
         cloud = Cloud(self.wiring, self.count, self.key)
-        keys = np.random.default_rng([self.key, starts is not None]).integers(2**63, size=log.series_count).tolist()
+        keys = np.random.default_rng([self.key, leg]).integers(2**63, size=log.series_count).tolist()
         for series in range(log.series_count):
             cloud.key = self.key if series == 0 and starts is None else keys[series]
             if starts is None:
@@ -66,11 +68,11 @@ class Particles(WiredEngine):
         return found
 
     def estimate(self, log: Log, gate: float | None, smooth: bool, starts: Any = None) -> Estimates:
-        clouds, times = starts or (None, None)
+        clouds, times, leg = starts or (None, None, 0)
         rows, shared, found = self._blank_rows(log), self.wiring.rows(log, times), 0.0
         ends = np.empty((log.series_count, self.wiring.states, self._stored(log.series_count, self.count)))
         with tasks.crew() as spread:
-            for series, cloud in self._series(log, gate, clouds):
+            for series, cloud in self._series(log, gate, clouds, leg):
                 start, stop = log.bounds[series : series + 2].tolist()
                 smoother = Smoother(cloud, start, stop) if smooth else None
                 for row in cloud.steps(shared, start, stop, spread, rows["innovations"]):
@@ -84,7 +86,7 @@ class Particles(WiredEngine):
                 found, ends[series] = found + cloud.now.log_evidence, cloud.values[:, cloud.chosen(ends.shape[2])]
                 if smoother:
                     smoother.run(shared, rows, spread)
-        return Estimates(rows, found, (ends, shared.end_times()))
+        return Estimates(rows, found, (ends, shared.end_times(), leg + 1))
 
     def _stored(self, clouds: int, most: int) -> int:
         """How many particles to keep of each of so many clouds."""

@@ -14,8 +14,9 @@ from priorly.filters.linear import MOST_STATES
 from priorly.filters.starting import Noises, starting_noises
 from priorly.filters.structure import GaussianModel, Structure
 from priorly.filters.system import PowerSeries, lay_out, packed
-from priorly.frames.arrays import LARGEST, Floats, number, whole_number
+from priorly.frames.arrays import LARGEST, Floats, as_numbers, number, whole_number
 from priorly.frames.intake import Needs
+from priorly.frames.tables import is_table
 from priorly.statistics.parameters import Parameter
 from priorly.summary import Summary
 
@@ -68,6 +69,16 @@ class Kinematic(GaussianModel):
         if self.axes == 1 and type(self.process_sd) is type(self.noise_sd) is float:
             return [self]
         return [type(self)(*noise) for noise in zip(self._process, self._noise, strict=True)]
+
+    @classmethod
+    def implied(cls, data: Any, measures: Any = None, geographic: Any = None, **options: Any) -> dict[str, Any]:
+        """For `fit`: what the data settle without being asked, which is an axis for each measured column."""
+        if (columns := measures if geographic is None else geographic) is not None:
+            axes = np.size(columns)
+        else:
+            shape = () if is_table(data) else data.shape if hasattr(data, "shape") else as_numbers(data, "data").shape
+            axes = shape[-1] if len(shape) > 1 else 1
+        return {"axes": axes} if 1 < axes <= MOST_STATES // cls.order else {}
 
     @classmethod
     def prepare(cls, data: Any, fixed: Mapping[str, Any], **options: Any) -> Likelihood:

@@ -21,7 +21,7 @@ def block_rows(states: int) -> int:
 class SharedRows:
     """`width` numbers for each row. A model's time is the log's own, in seconds since 1970 for dates.
 
-    Without a clock it counts the rows of each series. For a forecast it carries on from `starts`.
+    Without a clock it counts the steps of each series. For a forecast it carries on from `starts`.
     """
 
     def __init__(self, log: Log, width: int, starts: Floats | None = None) -> None:
@@ -35,7 +35,11 @@ class SharedRows:
             self._origins = np.full(len(firsts), 0.0 if kind == "f" else seconds)
 
     def _elapsed(self, positions: Indices) -> Floats:
-        return self.log.clock.taken(positions).elapsed() if self.log.clock else positions.astype(float)
+        return (
+            self.log.clock.taken(positions).elapsed()
+            if self.log.clock
+            else positions.astype(float) * self.log.labels.step
+        )
 
     def end_times(self) -> Floats:
         """The model's time at each series' last row."""
@@ -58,10 +62,10 @@ class SharedRows:
     def _set_clock(self, rows: Floats, start: int, stop: int) -> None:
         log, lead = self.log, int(start == 0)
         reach = slice(start + lead - 1, stop)
-        times = log.clock.elapsed(reach) if log.clock else np.arange(reach.start, stop, dtype=float)
+        times = log.clock.elapsed(reach) if log.clock else np.arange(reach.start, stop) * log.labels.step
         first, last = (log.bounds.searchsorted([start, stop - 1], "right") - 1).tolist()
         series = first if first == last else log.bounds.searchsorted(np.arange(start, stop), "right") - 1
-        rows[lead:, INTERVAL], rows[lead:, EARLIER] = times[1:] - times[:-1], times[:-1]
+        rows[lead:, INTERVAL], rows[lead:, EARLIER] = np.diff(times) if log.clock else log.labels.step, times[:-1]
         rows[:, EARLIER] += self._origins[series]
         rows[:, NOW] = times[1 - lead :] + self._origins[series]
         rows[log.bounds[first + (log.bounds[first] < start) : last + 1] - start, INTERVAL] = 0.0

@@ -21,7 +21,7 @@ from priorly.filters.particle import Particles
 from priorly.filters.system import packed
 from priorly.filters.wiring import CLOCK, Wiring
 from priorly.frames.arrays import Floats, Seed, as_numbers, finite_array, generator, refuse_infinite
-from priorly.frames.intake import Needs, read_log
+from priorly.frames.intake import Needs, read_log, refuse_path
 from priorly.frames.logs import Columns, Log
 from priorly.frames.tables import Table, column_numbers, is_table, plain_name, wrapped
 from priorly.summary import Summary
@@ -101,6 +101,7 @@ class StateSpaceModel(Model):
     def read(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:
         if isinstance(data, Log):
             return data
+        refuse_path(data)
         if not is_table(data):
             data = data if hasattr(data, "shape") else as_numbers(data, "data")
         table = Table(data if is_table(data) else self._by_name(inputs, data.shape[: 1 + (len(data.shape) > 2)]))
@@ -124,6 +125,7 @@ class StateSpaceModel(Model):
             values = values.reshape(*data.shape[:2], -1) if values is not None and len(data.shape) > 2 else values
             log = read_log(data, Needs(count, len(held)), time, measures, values, by)
         labels = replace(log.labels, measures=self.measures or log.labels.measures, inputs=held, settings=settings)
+        labels = labels if log.clock else replace(labels, step=self.parameters.step())
         return self._with_settings(replace(log, labels=labels), table)
 
     def _taker(self, name: str) -> str:
@@ -211,8 +213,8 @@ class StateSpaceModel(Model):
     def joined(self, others: Sequence["StateSpaceModel"]) -> "StateSpaceModel":
         """A copy that reads every column that any of these models of the same sensors takes."""
         joined, models = copy.copy(self), (self, *others)
-        joined.parameters = Parameters.joined([model.parameters for model in models])
-        joined.sensors = tuple(
+        vars(joined)["parameters"] = Parameters.joined([model.parameters for model in models])
+        vars(joined)["sensors"] = tuple(
             sensor._replace(parameters=Parameters.joined([model.sensors[i].parameters for model in models]))
             for i, sensor in enumerate(self.sensors)
         )

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorly.beliefs.table import Table
 from priorly.errors import InputError, unknown
-from priorly.filters.chains import distributions
+from priorly.filters.chains import by_name, distributions
 from priorly.filters.interacting import Interacting
 from priorly.filters.linear import LinearModel
 from priorly.filters.linearised import Linearised
@@ -35,7 +36,7 @@ class SwitchingModel(Model):
     """
 
     def __init__(
-        self, models: Sequence[Model] | Mapping[str, Model], transition: ArrayLike, initial: ArrayLike | None = None
+        self, models: Sequence[Model] | Mapping[str, Model], transition: ArrayLike, initial: Any = None
     ) -> None:
         if not isinstance(models, (Mapping, list, tuple)) or not 0 < len(models) <= MOST_MODELS:
             raise InputError(f"models must be a list or a dict of 1 to {MOST_MODELS} models")
@@ -43,6 +44,8 @@ class SwitchingModel(Model):
         self.models: tuple[Any, ...] = tuple(named.values())
         self.labels, count = tuple(map(str, named)), len(named)
         self.transition = distributions(transition, "transition", (count, count))
+        if isinstance(initial, (Mapping, Table)):
+            initial = by_name(initial, tuple(named), "model")
         self.initial = distributions(np.full(count, 1 / count) if initial is None else initial, "initial", (count,))
         facts = {f"models[{name!r}]": _facts(model, f"models[{name!r}]") for name, model in named.items()}
         _refuse_differences(facts)

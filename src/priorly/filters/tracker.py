@@ -77,7 +77,7 @@ class Tracker(Summarised):
         if self.window:
             return self.window.step(reading, time, inputs)
         if time is None:
-            interval = 0.0 if self._fresh else 1.0
+            interval = 0.0 if self._fresh else self._engine.step
             self._take(reading, interval, None, inputs)
             self._ahead += interval
         else:
@@ -92,7 +92,7 @@ class Tracker(Summarised):
     def _interval(self, elapsed: float, time: Any) -> float:
         """What is left to predict for a step this long after the last one."""
         if self.time is None:
-            return 0.0 if self._fresh else 1.0
+            return 0.0 if self._fresh else self._engine.step
         if self._engine.continuous:
             rounding = 1e-9 * self._ahead + (4 * math.ulp(time) if isinstance(time, float) and self._ahead else 0.0)
             elapsed = elapsed - self._ahead if abs(elapsed - self._ahead) > rounding else 0.0
@@ -103,8 +103,8 @@ class Tracker(Summarised):
         return 0.0 if self._fresh and not self._engine.continuous else elapsed
 
     def predict(self, dt: Any = None, **inputs: Any) -> None:
-        """Move the belief on by `dt` (by default 1) under these inputs, or else the held ones."""
-        interval = 1.0 if dt is None else duration(dt, "dt")
+        """Move the belief on by `dt` (by default one step) under these inputs, or else the held ones."""
+        interval = self._engine.step if dt is None else duration(dt, "dt")
         if self.window:
             return self.window.call("predict", interval, inputs)
         self._predict(interval, inputs)

@@ -1,7 +1,7 @@
 """A model of functions joined to the columns of some data: what its methods have in common."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,6 +95,8 @@ class Wiring:
         return [Probe(state, *row) for state, row in zip(states, rows, strict=True)]
 
     def best_method(self) -> str:
+        if any(law.speaks_by_spread and law.quickly_weighed for law in self.laws[1:]):
+            return "particle"
         if isinstance(self.model.initial, Gaussian) and all(law.normal for law in self.laws):
             return "kalman" if all(law.linear for law in self.laws) else "unscented"
         suits = isinstance(self.model.initial, Gaussian) and all(law.has_moments for law in self.laws)
@@ -132,6 +134,10 @@ class WiredEngine(Engine):
 
     def __init__(self, wiring: Wiring, method: str) -> None:
         self.wiring, self.method, self.continuous = wiring, method, wiring.continuous
+
+    @cached_property
+    def step(self) -> float:  # type: ignore[override]
+        return self.wiring.model.parameters.step()
 
     def state_names(self, measures: tuple[str, ...] | None) -> tuple[str, ...]:
         return self.wiring.model.names

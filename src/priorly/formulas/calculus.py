@@ -57,6 +57,17 @@ def ancestry(outputs: Sequence[Node]) -> list[Node]:
     return [outputs[0].tape.nodes[index] for index in sorted(needed)]
 
 
+def has_special_case(outputs: Sequence[Node]) -> bool:
+    """Whether the outputs have a formula of their own where something is 0 or near it, as a turn has for no turning.
+
+    That formula has the right value, but seldom the right slopes.
+    """
+    conditions = [node.operands[0] for node in ancestry(outputs) if node.op == Op.WHERE]
+    return bool(conditions) and any(
+        node.op in (Op.EQUAL, Op.ABSOLUTE) and degrees([node])[0] > 0 for node in ancestry(conditions)
+    )
+
+
 def derivatives(outputs: Sequence[Node], by: Node) -> list[Node]:
     """The derivative of each output by one input, written on the same tape."""
     slopes: dict[int, Any] = {by.index: 1.0}  # a node that is absent does not change with the input

@@ -4,12 +4,12 @@ import builtins
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from types import CellType, FunctionType, MethodType
-from typing import Any
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorly.formulas.tape import Untraceable, apply, clip, has_nodes, where
+from priorly.formulas.tape import Node, Untraceable, apply, clip, has_nodes, where
 
 MOST_KNOTS = 256
 _MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2"}
@@ -22,7 +22,7 @@ def frozen_copy(function: Any) -> Any:
 
 
 def traceable_copy(function: Any) -> Any:
-    """`function` with `math`, `min`, `max` and NumPy's arrays of floats replaced by ones that take nodes."""
+    """`function` with `math`, `float`, `min`, `max` and NumPy's arrays of floats replaced by ones that take nodes."""
     return _rebound(function, _stand_in, {})
 
 
@@ -66,9 +66,32 @@ class _Module:
         return _stand_in(getattr(self._module, name))
 
 
+class NormalParts(NamedTuple):
+    """What SciPy's `multivariate_normal` gives for nodes."""
+
+    mean: Any
+    cov: Any
+
+
+class _Float:
+    """Stands in for `float`, as a conversion and as the type of an array."""
+
+    dtype = np.dtype(float)
+
+    def __call__(self, value: Any = 0.0) -> Any:
+        return value if isinstance(value, Node) else float(value)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, (float, Node))
+
+
 def _stand_in(value: Any) -> Any:
-    if value is math or value is np:
+    if isinstance(value, ModuleType) and value.__name__ in ("math", "numpy", "scipy", "scipy.stats"):
         return _Module(value)
+    if value is float:
+        return _Float()
+    if type(value).__name__ == "multivariate_normal_gen":
+        return _on_nodes(value, lambda mean, cov, allow_singular=False: NormalParts(mean, cov))
     if any(value is maker for maker in (np.zeros, np.ones, np.empty, np.eye, np.identity, np.full)):
         return lambda *args, **options: value(*args, **options).astype(object)
     if isinstance(value, np.ufunc) and value.signature is None:
@@ -79,7 +102,7 @@ def _stand_in(value: Any) -> Any:
 
 
 def _on_nodes(original: Any, twin: Any) -> Any:
-    return lambda *args, **options: (twin if has_nodes(args) else original)(*args, **options)
+    return lambda *args, **options: (twin if has_nodes((*args, *options.values())) else original)(*args, **options)
 
 
 def _math_function(name: str, *args: Any) -> Any:
@@ -87,6 +110,8 @@ def _math_function(name: str, *args: Any) -> Any:
 
     if name == "log" and len(args) == 2:
         return np.log(args[0]) / np.log(args[1])
+    if name == "dist":
+        return reduce(np.hypot, np.subtract(*args), 0.0)
     name = _MATH_NAMES.get(name, name)
     ufunc = getattr(np, name, None) or getattr(scipy.special, name)
     return reduce(ufunc, args) if name == "hypot" else ufunc(*args)

@@ -58,6 +58,10 @@ class Tape:
         """An input that is one number for all the points at which the others are given."""
         return self.record(Op.INPUT, value=-1.0 - index)
 
+    def truth(self, node: "Node") -> bool:
+        """What an `if` on a node is to take it for."""
+        raise Untraceable("it needs the actual number, as an `if` does")
+
     def contents(self) -> tuple[Any, ...]:
         """A value that is equal for two tapes just if they hold the same operations."""
         return tuple(self._known)
@@ -107,9 +111,12 @@ class Node(NDArrayOperatorsMixin):
         raise AttributeError(f"a number has no attribute {name!r}")
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise Untraceable("it needs the actual number, as an `if` or a conversion does")
+        raise Untraceable("it needs the actual number, as a conversion or a lookup does")
 
-    __bool__ = __float__ = __int__ = __index__ = __round__ = __hash__ = _refuse
+    def __bool__(self) -> bool:
+        return self.tape.truth(self)
+
+    __float__ = __int__ = __index__ = __round__ = __hash__ = _refuse
     __add__ = _operator(Op.ADD, NDArrayOperatorsMixin.__add__)
     __sub__ = _operator(Op.SUBTRACT, NDArrayOperatorsMixin.__sub__)
     __mul__ = _operator(Op.MULTIPLY, NDArrayOperatorsMixin.__mul__)
@@ -166,6 +173,9 @@ _IN_OTHER_TERMS: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda x: 1 / x,
     "float_power": np.power,
     "fabs": abs,
+    "isnan": lambda x: 1 - (x == x),
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
     "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
     "ceil": lambda x: -np.floor(-x),
     "trunc": lambda x: np.sign(x) * np.floor(abs(x)),

@@ -10,7 +10,7 @@ from priorly.frames.arrays import Indices, as_numbers, refuse_infinite, whole_nu
 from priorly.frames.increments import as_inputs
 from priorly.frames.intake import hold_inputs
 from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Log
-from priorly.frames.tables import Table, is_table
+from priorly.frames.tables import Table, is_table, plain_name
 from priorly.frames.times import Clock, duration
 
 MOST_ROWS = 10**8
@@ -26,6 +26,8 @@ def blank_rows_after(log: Log, steps: int, dt: Any, inputs: Any, needs_step: boo
     clock = log.clock.later(latest, offsets) if log.clock else Clock(np.tile(offsets, series), 0.0)
     blank = Columns(np.broadcast_to(np.nan, (series * (steps + 1), log.readings.width)))
     held = _inputs(log, latest, steps, inputs)
+    if log.clock and (name := plain_name(log.labels.time)) in (names := list(map(plain_name, log.labels.inputs))):
+        held.column(names.index(name))[:] = clock.stamps  # the time runs on, also where it is taken as a column
     ahead = Log(blank, held, NO_COLUMNS, clock, (steps + 1) * np.arange(series + 1), IN_ORDER, log.labels)
     return hold_inputs(as_inputs(ahead), ["inputs"] * held.width)
 

@@ -18,6 +18,7 @@ from priorly.frames.logs import Columns, Log
 Complexes = NDArray[np.complex128]
 
 _RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 0.00669437999014  # WGS 84
+_MOST_DOUBT = 1.0  # metres by which the guess at a missing coordinate may move the one that was read
 _NAMES = r"(?i)(^|[\W_])lat(itude)?($|[\W_])", r"(?i)(^|[\W_])(lon|lng|long|longitude)($|[\W_])"
 
 
@@ -68,10 +69,13 @@ def unrolled(log: Log) -> Log:
         if (beyond := np.abs(column) > limit).any():
             cause = f"column {name!r} holds {column[beyond][0]:g}, which is beyond ±{limit}°"
             raise InputError(f"{cause}; give latitude, then longitude, in degrees", log.numbers(beyond.argmax()))
+    blank, series = np.isnan(degrees), log.series_at()
+    halves = np.flatnonzero(blank[:, 0] != blank[:, 1])
+    degrees, doubts = _completed(degrees, halves, series)
     read = np.flatnonzero(~np.isnan(degrees).any(axis=1))
     if not len(read):
-        raise InputError(f"no row has both {names[0]!r} and {names[1]!r}")
-    fixes, series = Places(*np.radians(degrees[read].T, order="C")), log.series_at()
+        raise InputError(f"no series has readings of both {names[0]!r} and {names[1]!r}")
+    fixes = Places(*np.radians(degrees[read].T, order="C"))
     firsts, lasts = (read.searchsorted(bounds)[series] for bounds in (log.bounds[:-1], log.bounds[1:]))
     first, anchors = firsts[read], _steadied(fixes, firsts[read], lasts[read] - 1)
     steps, turns = _offset(anchors.at(np.maximum(np.arange(len(read)) - 1, first)), anchors)
@@ -82,10 +86,29 @@ def unrolled(log: Log) -> Log:
     readings[read] = (on_plane - origins).view(float).reshape(-1, 2)
     latest = np.maximum(read.searchsorted(np.arange(len(log)), "right") - 1, firsts).clip(max=len(read) - 1)
     ground = Ground(names, anchors, np.asarray(points - origins), angles).at(latest)
+    readings[blank[:, ::-1]] = np.nan
+    turned = ground.turns[halves]  # the further the map has turned from north, the more a guess would be felt
+    readings[halves[(np.abs(np.sin(turned)) * doubts > _MOST_DOUBT) | (np.cos(turned) < 0.99)]] = np.nan
     ground.points[firsts == lasts] = np.nan  # a series without a fix is nowhere
     return replace(
         log, readings=Columns(readings), labels=replace(log.labels, measures=("east", "north"), ground=ground)
     )
+
+
+def _completed(degrees: Floats, halves: Indices, series: Indices) -> tuple[Floats, Floats]:
+    """Guess the other coordinate of rows that have one, and say by how many metres each guess may be off."""
+    if not len(halves):
+        return degrees, np.empty(0)
+    degrees, doubts = degrees.copy(), np.zeros(len(halves))
+    for column in degrees.T:
+        known, lacking = np.flatnonzero(~np.isnan(column)), np.isnan(column[halves])
+        rows = halves[lacking]
+        if len(known):
+            around = known[(known.searchsorted(rows) - np.array([[1], [0]])).clip(0, len(known) - 1)]
+            before, after = np.where(series[around] == series[rows], column[around], np.nan)
+            column[rows] = np.where(np.isnan(before), after, before)
+            doubts[lacking] = np.radians(np.abs(np.nan_to_num((after - before + 180) % 360 - 180))) * _RADIUS
+    return degrees, doubts
 
 
 def looks_like_degrees(log: Log) -> tuple[str, ...]:

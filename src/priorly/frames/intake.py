@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 import narwhals as nw
@@ -36,6 +37,7 @@ def read_log(
     """Check `data` against a model's needs and put its rows in order. Sorted rows of numbers are not copied."""
     if isinstance(data, Log):
         return data
+    refuse_path(data)
     if (inputs is None) != (needs.inputs == 0) and (needs.inputs or len(inputs)):
         has = f"a control for {counted(needs.inputs, 'input')}" if needs.inputs else "no control"
         raise InputError(f"inputs must be {'given' if needs.inputs else 'left out'}: the model has {has}")
@@ -45,6 +47,11 @@ def read_log(
         if value is not None and not isinstance(value, float):
             raise InputError(f"{name}={value!r} names a column, but the data is an array, not a table")
     return _from_array(data, needs, time, inputs)
+
+
+def refuse_path(data: Any) -> None:
+    if isinstance(data, (str, PurePath)):
+        raise InputError(f"data is {str(data)!r}, not a table or an array; read a file first, as polars.read_csv does")
 
 
 def _from_array(data: Any, needs: Needs, time: Any, inputs: Any) -> Log:

@@ -58,6 +58,7 @@ class Labels:
     as_rates: bool = False  # the model takes each of those over the length of its step
     ground: Any = None  # for readings that came in degrees, the `Ground` that they were unrolled from
     settings: tuple[str, ...] = ()  # the columns in `Log.accuracy`, where sensors take them by name
+    step: float = 1.0  # the time from one row to the next, where there is no clock
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Log:
 
     def intervals(self) -> Floats:
         """The time from each position to the next, and 0 at the end of a series."""
-        intervals = np.ones(len(self))
+        intervals = np.full(len(self), self.labels.step)
         if self.clock:
             times = self.clock.elapsed()
             np.subtract(times[1:], times[:-1], out=intervals[:-1])
@@ -153,6 +154,6 @@ class Log:
     def median_step(self) -> float | None:
         """The median time between successive distinct times of a series, if there are any."""
         if self.clock is None:
-            return 1.0
+            return self.labels.step
         intervals = self.intervals()
         return float(np.median(intervals[intervals > 0], overwrite_input=True)) if intervals.any() else None
