@@ -152,7 +152,7 @@ def test_results_remember_their_inputs_through_several_steps():
 
 @pytest.mark.filterwarnings("ignore::priorly.UntracedWarning")
 def test_an_untraced_function_gets_its_slopes_by_differences():
-    result = pr.propagate(lambda a, b: float(a) * float(b), a=pr.Normal(3e9, 3e7), b=pr.Normal(2e-9, 2e-11))
+    result = pr.propagate(lambda a, b: np.float64(a) * np.float64(b), a=pr.Normal(3e9, 3e7), b=pr.Normal(2e-9, 2e-11))
     assert result.linear.sd == near(6 * 0.01 * 2**0.5) and result.belief.sd == near(result.linear.sd, 1e-3)
 
 

@@ -40,7 +40,7 @@ def by_math(x, a, b, c):
     return a * math.exp(-b * x) + c
 
 
-@pytest.mark.parametrize("f", [DECAY, decay, by_math, lambda x, a, b, c: decay(x, float(a), b, c)])
+@pytest.mark.parametrize("f", [DECAY, decay, by_math, lambda x, a, b, c: decay(x, np.float64(a), b, c)])
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1), (1e-9, 1e9), (1e9, 1e-9)])
 def test_a_curve_is_fitted_however_it_is_written_and_in_any_unit(f, x_unit, y_unit):
     fit = pr.fit_curve(f, X * x_unit, Y * y_unit, {"a": y_unit, "b": 1 / x_unit, "c": 0})

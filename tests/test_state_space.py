@@ -33,7 +33,7 @@ def simple(transition=drift, sensors=gauge, **options):
 
 def hidden(function):
     """The same function, with a step that stops any trace."""
-    return lambda state: function(np.array([float(value) for value in state]))
+    return lambda state: function(np.array([np.float64(value) for value in state]))
 
 
 @untraced

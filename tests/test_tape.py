@@ -86,7 +86,7 @@ def test_a_trace_that_takes_another_path_than_the_function_is_not_used():
 def test_a_result_does_not_follow_a_loops_variable():
     results = []
     for gain in 1, 2:
-        results.append(pr.transform(pr.Uniform(0, 1), lambda x: gain * float(x)))  # noqa: B023
+        results.append(pr.transform(pr.Uniform(0, 1), lambda x: gain * np.float64(x)))  # noqa: B023
     assert [result.mean for result in results] == pytest.approx([0.5, 1])
 
 
