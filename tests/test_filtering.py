@@ -7,7 +7,7 @@ from oracle import assert_matches, assert_solves, discretised, kinematic, solve
 from scipy import linalg, stats
 
 import priorly as pr
-from priorly.filters import kalman
+from priorly.filters.linear import kalman
 
 TREND, FIRST = np.array([[1.0, 1], [0, 1]]), np.array([[1.0, 0]])
 

@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import stats
 
 import priorly as pr
-from priorly.filters import backward
+from priorly.filters.nonlinear import backward
 
 untraced = pytest.mark.filterwarnings("ignore::priorly.UntracedWarning")
 START = pr.Normal(0.3, 0.5)

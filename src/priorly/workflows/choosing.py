@@ -7,7 +7,7 @@ import numpy as np
 
 from priorly.errors import InputError
 from priorly.filters.likelihood import Likelihood
-from priorly.filters.ready_made import Kinematic, constant_acceleration, constant_velocity, local_level
+from priorly.filters.linear.ready_made import Kinematic, constant_acceleration, constant_velocity, local_level
 from priorly.fitting.fit import fit
 from priorly.frames.logs import Log
 

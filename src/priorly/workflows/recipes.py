@@ -9,8 +9,8 @@ from typing import Any, Self
 from priorly import tasks
 from priorly.errors import InputError, unknown
 from priorly.filters.likelihood import Likelihood
+from priorly.filters.linear.ready_made import Kinematic, local_level
 from priorly.filters.model import Model
-from priorly.filters.ready_made import Kinematic, local_level
 from priorly.fitting.fit import fit
 from priorly.fitting.result import Fit
 from priorly.frames.asking import Wanted

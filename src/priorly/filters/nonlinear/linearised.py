@@ -9,15 +9,15 @@ import numpy as np
 from priorly import tasks
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.errors import InputError, PriorlyError
-from priorly.filters import kalman
 from priorly.filters.engine import Estimates
-from priorly.filters.feed import Feed
-from priorly.filters.kalman_tracker import FLOAT, FactoredTracker, expected_moments
-from priorly.filters.shared import SharedRows, block_rows
-from priorly.filters.system import gate_limits, packed
+from priorly.filters.linear import kalman
+from priorly.filters.linear.system import gate_limits, packed
+from priorly.filters.linear.tracker import FLOAT, FactoredTracker, expected_moments
+from priorly.filters.nonlinear.feed import Feed
+from priorly.filters.nonlinear.shared import SharedRows, block_rows
+from priorly.filters.nonlinear.track import WiredTrack
+from priorly.filters.nonlinear.wiring import WiredEngine, Wiring
 from priorly.filters.track import Track
-from priorly.filters.wired_track import WiredTrack
-from priorly.filters.wiring import WiredEngine, Wiring
 from priorly.formulas.routines import table_of
 from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log

@@ -9,7 +9,7 @@ import numpy as np
 from priorly import tasks
 from priorly.errors import ImpossibleEvidence, InputError, PriorlyError
 from priorly.filters.engine import Estimates
-from priorly.filters.system import NONE, System
+from priorly.filters.linear.system import NONE, System
 from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log
 from priorly.kernels import passes

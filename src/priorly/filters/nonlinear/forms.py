@@ -16,7 +16,7 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.family import REAL, Family
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import LOG_ROOT_2_PI, Normal
-from priorly.filters.foreign import ScipyFamily
+from priorly.filters.nonlinear.foreign import ScipyFamily
 from priorly.formulas.calculus import degrees, derivatives
 from priorly.formulas.folding import substituted
 from priorly.formulas.inverting import unwrapped

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from priorly.beliefs.normal import Normal
-from priorly.filters.forms import Form
+from priorly.filters.nonlinear.forms import Form
 from priorly.formulas.calculus import derivatives
 from priorly.formulas.program import Program
 from priorly.formulas.tape import Node

@@ -12,14 +12,14 @@ from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import Gaussian
 from priorly.errors import InputError, unknown
 from priorly.filters.engine import Engine
-from priorly.filters.forms import size_of
-from priorly.filters.functions import Parameters
-from priorly.filters.linear import refuse_oversized
-from priorly.filters.linearised import Linearised
+from priorly.filters.linear.model import refuse_oversized
+from priorly.filters.linear.system import packed
 from priorly.filters.model import Model
-from priorly.filters.particle import Particles
-from priorly.filters.system import packed
-from priorly.filters.wiring import CLOCK, Wiring
+from priorly.filters.nonlinear.forms import size_of
+from priorly.filters.nonlinear.functions import Parameters
+from priorly.filters.nonlinear.linearised import Linearised
+from priorly.filters.nonlinear.particle import Particles
+from priorly.filters.nonlinear.wiring import CLOCK, Wiring
 from priorly.frames.arrays import Floats, Seed, as_numbers, finite_array, generator, refuse_infinite
 from priorly.frames.intake import Needs, read_log, refuse_path
 from priorly.frames.logs import Columns, Log

@@ -11,11 +11,11 @@ import numpy as np
 from priorly.beliefs.sensor import for_belief, log_likelihood
 from priorly.beliefs.transform import transform
 from priorly.errors import InputError
-from priorly.filters import forms
-from priorly.filters.foreign import ScipyFamily
-from priorly.filters.forms import Form, nearest_turn, size_of
-from priorly.filters.functions import Caller, Examined, shown
-from priorly.filters.roots import log_density_by_roots
+from priorly.filters.nonlinear import forms
+from priorly.filters.nonlinear.foreign import ScipyFamily
+from priorly.filters.nonlinear.forms import Form, nearest_turn, size_of
+from priorly.filters.nonlinear.functions import Caller, Examined, shown
+from priorly.filters.nonlinear.roots import log_density_by_roots
 from priorly.formulas.calculus import degrees, derivatives, has_special_case
 from priorly.formulas.folding import substituted
 from priorly.formulas.program import Program

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from priorly.beliefs.table import Table
 from priorly.errors import InputError
 from priorly.filters.chains import distributions
-from priorly.filters.discrete_engine import DiscreteEngine
-from priorly.filters.emissions import Emissions, SymbolMatrix
+from priorly.filters.discrete.emissions import Emissions, SymbolMatrix
+from priorly.filters.discrete.engine import DiscreteEngine
 from priorly.filters.engine import Engine
 from priorly.filters.model import Model, only_method
 from priorly.frames.intake import Needs, read_log

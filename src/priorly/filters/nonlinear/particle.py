@@ -13,14 +13,14 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.samples import Samples, draws
 from priorly.errors import InputError
-from priorly.filters.backward import Smoother
-from priorly.filters.cloud import COLLAPSED, Cloud
 from priorly.filters.engine import Estimates
-from priorly.filters.feed import Feed
+from priorly.filters.nonlinear.backward import Smoother
+from priorly.filters.nonlinear.cloud import COLLAPSED, Cloud
+from priorly.filters.nonlinear.feed import Feed
+from priorly.filters.nonlinear.track import WiredTrack
+from priorly.filters.nonlinear.wiring import WiredEngine, Wiring
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
-from priorly.filters.wired_track import WiredTrack
-from priorly.filters.wiring import WiredEngine, Wiring
 from priorly.frames.arrays import Floats, Seed, finite_array, generator, number, whole_number
 from priorly.frames.logs import Log
 from priorly.frames.times import Instant

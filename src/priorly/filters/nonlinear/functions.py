@@ -17,8 +17,8 @@ from priorly.beliefs.family import Family
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.errors import InputError, PriorlyError
-from priorly.filters.foreign import ScipyFamily, with_parameters
-from priorly.filters.forms import Form, TracedMap, either, on_tape, size_of
+from priorly.filters.nonlinear.foreign import ScipyFamily, with_parameters
+from priorly.filters.nonlinear.forms import Form, TracedMap, either, on_tape, size_of
 from priorly.formulas.branching import BranchingTape
 from priorly.formulas.program import Program
 from priorly.formulas.rebinding import traceable_copy

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from priorly.checks.innovations import jumps_by_turns
+from priorly.filters.nonlinear.wiring import WiredEngine
 from priorly.filters.track import Track
-from priorly.filters.wiring import WiredEngine
 from priorly.frames.arrays import Floats, Indices
 
 

@@ -12,9 +12,9 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.table import Table
 from priorly.errors import InputError, unknown
 from priorly.filters.chains import ChanceTrack, by_name, chance_columns, chance_lines, distributions, draw_path
-from priorly.filters.emissions import Emissions
+from priorly.filters.discrete.emissions import Emissions
+from priorly.filters.discrete.sweeps import Sweeps, Walker, impossible
 from priorly.filters.engine import Engine, Estimates
-from priorly.filters.sweeps import Sweeps, Walker, impossible
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, frozen, number
 from priorly.frames.labels import coded_labels

@@ -10,16 +10,16 @@ import scipy
 
 from priorly import tasks
 from priorly.errors import InputError, PriorlyError
-from priorly.filters import kalman
 from priorly.filters.chains import ChanceTrack, draw_path
 from priorly.filters.engine import Engine, Estimates
-from priorly.filters.functions import Parameters
-from priorly.filters.linearised import Linearised, Links
-from priorly.filters.shared import SharedRows, block_rows
-from priorly.filters.structure import Structure
-from priorly.filters.system import NONE, gate_limits
-from priorly.filters.wired_track import WiredTrack
-from priorly.filters.wiring import Wiring
+from priorly.filters.linear import kalman
+from priorly.filters.linear.structure import Structure
+from priorly.filters.linear.system import NONE, gate_limits
+from priorly.filters.nonlinear.functions import Parameters
+from priorly.filters.nonlinear.linearised import Linearised, Links
+from priorly.filters.nonlinear.shared import SharedRows, block_rows
+from priorly.filters.nonlinear.track import WiredTrack
+from priorly.filters.nonlinear.wiring import Wiring
 from priorly.frames.arrays import Floats
 from priorly.frames.intake import Needs
 from priorly.frames.logs import Log
@@ -31,7 +31,7 @@ from priorly.kernels.passes import Results
 from priorly.kernels.records import Buffer, allocate
 
 if TYPE_CHECKING:
-    from priorly.filters.interacting_tracker import InteractingTracker
+    from priorly.filters.switching.tracker import InteractingTracker
 
 _PATHS = 32  # that the smoother follows
 NO_MODES = Modes(NONE, np.empty((0, 0)))
@@ -143,7 +143,7 @@ class Interacting(Engine):
         return states, readings
 
     def tracker(self, initial: Any, gate: float | None, measures: Any) -> "InteractingTracker":
-        from priorly.filters.interacting_tracker import InteractingTracker
+        from priorly.filters.switching.tracker import InteractingTracker
 
         return InteractingTracker(self, initial, gate, measures)
 

@@ -10,10 +10,10 @@ import numpy as np
 from priorly import tasks
 from priorly.beliefs.belief import Belief
 from priorly.errors import ImpossibleEvidence, InputError
-from priorly.filters import kalman
-from priorly.filters.forms import nearest_turn, size_of
-from priorly.filters.shared import SharedRows
-from priorly.filters.wiring import Wiring
+from priorly.filters.linear import kalman
+from priorly.filters.nonlinear.forms import nearest_turn, size_of
+from priorly.filters.nonlinear.shared import SharedRows
+from priorly.filters.nonlinear.wiring import Wiring
 from priorly.formulas.program import Program
 from priorly.formulas.routines import Linked, table_of
 from priorly.frames.arrays import Floats, Indices, finite_array

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from priorly.beliefs.table import Table
 from priorly.errors import InputError, unknown
 from priorly.filters.chains import by_name, distributions
-from priorly.filters.interacting import Interacting
-from priorly.filters.linear import LinearModel
-from priorly.filters.linearised import Linearised
+from priorly.filters.linear.model import LinearModel
+from priorly.filters.linear.structure import GaussianModel, Structure
 from priorly.filters.model import Model
-from priorly.filters.state_space import StateSpaceModel
-from priorly.filters.structure import GaussianModel, Structure
-from priorly.filters.wiring import Wiring
+from priorly.filters.nonlinear.linearised import Linearised
+from priorly.filters.nonlinear.model import StateSpaceModel
+from priorly.filters.nonlinear.wiring import Wiring
+from priorly.filters.switching.engine import Interacting
 from priorly.frames.logs import Log
 from priorly.summary import Summary
 

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from priorly.errors import InputError
-from priorly.filters.continuous import power_series
 from priorly.filters.likelihood import Likelihood
-from priorly.filters.linear import MOST_STATES
-from priorly.filters.starting import Noises, starting_noises
-from priorly.filters.structure import GaussianModel, Structure
-from priorly.filters.system import PowerSeries, lay_out, packed
+from priorly.filters.linear.continuous import power_series
+from priorly.filters.linear.model import MOST_STATES
+from priorly.filters.linear.starting import Noises, starting_noises
+from priorly.filters.linear.structure import GaussianModel, Structure
+from priorly.filters.linear.system import PowerSeries, lay_out, packed
 from priorly.frames.arrays import LARGEST, Floats, as_numbers, number, whole_number
 from priorly.frames.intake import Needs
 from priorly.frames.tables import is_table

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from priorly.errors import InputError
-from priorly.filters import kalman
 from priorly.filters.likelihood import Likelihood
+from priorly.filters.linear import kalman
 from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.filters.chains import chance_columns, distributions
-from priorly.filters.feed import Feed, LinearFeed
-from priorly.filters.forms import nearest_turn
-from priorly.filters.interacting import NO_MODES, Benches, Interacting
-from priorly.filters.kalman_tracker import expected_moments, saved_belief, with_saved_belief
-from priorly.filters.linearised import Linearised
-from priorly.filters.structure import Structure
-from priorly.filters.system import packed
+from priorly.filters.linear.structure import Structure
+from priorly.filters.linear.system import packed
+from priorly.filters.linear.tracker import expected_moments, saved_belief, with_saved_belief
+from priorly.filters.nonlinear.feed import Feed, LinearFeed
+from priorly.filters.nonlinear.forms import nearest_turn
+from priorly.filters.nonlinear.linearised import Linearised
+from priorly.filters.switching.engine import NO_MODES, Benches, Interacting
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, number
 from priorly.frames.times import Instant

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from priorly.filters.system import PowerSeries
+from priorly.filters.linear.system import PowerSeries
 from priorly.frames.arrays import Floats
 
 _REACH = 0.25  # rate * step up to this needs some 15 terms; longer steps are halved, and then doubled up again

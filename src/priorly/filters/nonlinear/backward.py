@@ -15,9 +15,9 @@ import numpy as np
 
 from priorly import tasks
 from priorly.errors import InputError
-from priorly.filters.cloud import COLLAPSED, Cloud, Spread, Weighed
-from priorly.filters.forms import nearest_turn
-from priorly.filters.shared import SharedRows
+from priorly.filters.nonlinear.cloud import COLLAPSED, Cloud, Spread, Weighed
+from priorly.filters.nonlinear.forms import nearest_turn
+from priorly.filters.nonlinear.shared import SharedRows
 from priorly.formulas.routines import Routine
 from priorly.frames.arrays import Floats, Indices
 from priorly.kernels.links import INTERVAL

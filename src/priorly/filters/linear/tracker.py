@@ -8,8 +8,8 @@ import numpy as np
 
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.errors import InputError, unknown
-from priorly.filters.kalman import failure
-from priorly.filters.system import NONE, packed
+from priorly.filters.linear.kalman import failure
+from priorly.filters.linear.system import NONE, packed
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, as_numbers, finite_array, number, whole_number
 from priorly.frames.intake import Needs
@@ -21,7 +21,7 @@ from priorly.kernels.records import Buffer, allocate
 from priorly.kernels.workspace import Status
 
 if TYPE_CHECKING:
-    from priorly.filters.structure import Structure
+    from priorly.filters.linear.structure import Structure
 
 _REJECTED = Status.REJECTED.value
 FLOAT = np.dtype(np.float64)

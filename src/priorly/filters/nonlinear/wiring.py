@@ -10,10 +10,10 @@ from priorly import tasks
 from priorly.beliefs.multivariate import Gaussian
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.engine import Engine
-from priorly.filters.forms import nearest_turn, size_of
-from priorly.filters.functions import Caller, Parameters, Probe, examine
-from priorly.filters.laws import Law
-from priorly.filters.shared import SharedRows
+from priorly.filters.nonlinear.forms import nearest_turn, size_of
+from priorly.filters.nonlinear.functions import Caller, Parameters, Probe, examine
+from priorly.filters.nonlinear.laws import Law
+from priorly.filters.nonlinear.shared import SharedRows
 from priorly.formulas.routines import Linked, table_of
 from priorly.frames.arrays import Floats, distinct_names
 from priorly.frames.logs import Log
@@ -21,7 +21,7 @@ from priorly.kernels import particles
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
 
 if TYPE_CHECKING:
-    from priorly.filters.state_space import StateSpaceModel
+    from priorly.filters.nonlinear.model import StateSpaceModel
 
 CLOCK = ("dt", "time")  # the parameters that the rows' times fill
 _PROBED_ROWS = 1 << 14

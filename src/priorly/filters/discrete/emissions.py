@@ -18,7 +18,7 @@ from priorly.beliefs.table import Table
 from priorly.checks.innovations import FALSE_ALARMS
 from priorly.errors import InputError
 from priorly.filters.chains import distributions
-from priorly.filters.functions import Parameters
+from priorly.filters.nonlinear.functions import Parameters
 from priorly.frames.arrays import Floats, Indices
 from priorly.summary import counted
 

@@ -1,0 +1,1 @@
+"""Linear Gaussian models, which the Kalman filter solves exactly."""

@@ -1,0 +1,1 @@
+"""Models written as functions, under the extended, unscented and particle methods."""
