@@ -234,3 +234,22 @@ def test_redundant_exact_sensors_keep_rounding_from_growing():
 def test_overflow_is_an_error_that_names_the_row():
     with pytest.raises(pr.InputError, match=r"row \d+: .*overflows"):
         pr.LinearModel([[10]], [[1]], [[1]], [[1]], initial=pr.Normal(1, 1)).filter(np.full(400, np.nan))
+
+
+@pytest.mark.parametrize("method", ["kalman", "unscented"])
+def test_a_model_wide_enough_for_the_largest_padding(method):
+    rng, states = np.random.default_rng(0), 34
+    transition, observation = rng.normal(size=(states, states)) / 7, rng.normal(size=(2, states))
+    readings, start = rng.normal(size=(2, 2)), pr.MultivariateNormal(np.zeros(states), np.eye(states))
+    model = pr.LinearModel(transition, np.eye(states), observation, np.eye(2), start)
+    if method == "unscented":
+        functions = (
+            lambda x, by=by: pr.MultivariateNormal(by @ x, np.eye(len(by))) for by in (transition, observation)
+        )
+        model = pr.StateSpaceModel(start, *functions)
+    root = np.block([[np.eye(states), np.zeros((states, states))], [transition, np.eye(states)]])
+    prior, seen = root @ root.T, np.kron(np.eye(2), observation)
+    gain = prior @ seen.T @ np.linalg.inv(seen @ prior @ seen.T + np.eye(4))
+    track = model.smooth(readings, method=method)
+    assert_allclose(track.mean.ravel(), gain @ readings.ravel(), atol=1e-10)
+    assert_allclose(track.cov[0], (prior - gain @ seen @ prior)[:states, :states], atol=1e-10)

@@ -13,7 +13,7 @@ from priorly.kernels.compiling import compiled, read_only, written
 from priorly.kernels.links import LINK
 from priorly.kernels.mixing import Modes
 from priorly.kernels.records import layout
-from priorly.kernels.vectors import LANES
+from priorly.kernels.vectors import padded
 from priorly.kernels.workspace import Workspace
 
 _INDICES = read_only(1, types.int64)
@@ -44,7 +44,7 @@ _ARGUMENTS: dict[Callable[..., Any], tuple[types.Type, ...]] = {
 
 def workspace_layout(states: int, columns: int, record: type = Workspace) -> np.dtype[np.void]:
     """The record for a model of this many states, and this many readings or inputs. Similar sizes share one."""
-    width = -(-states // LANES) * LANES
+    width = padded(states)
     return layout(record, width, width if columns <= width else 1 << (columns - 1).bit_length())
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from priorly.kernels.compiling import called, compiled, inlined, read_only, written
 from priorly.kernels.records import Buffer, Floats, Row, opened
-from priorly.kernels.rows import as_matrix, cells, copy, total, where_less, zeros
+from priorly.kernels.rows import as_matrix, cells, copy, total, where_less, width_of, zeros
 
 FAINT = 1e-90  # a product of three such numbers is still a normal float
 SAME, MOVES, STARTS = 0, 1, 2  # how a row follows the one before it
@@ -66,12 +66,6 @@ class Readings(NamedTuple):
 
 
 @inlined
-def _width(work: Pass) -> int:
-    """The number of lanes, in a form that the compiler knows for a constant."""
-    return int(total(zeros(work.lanes) + 1.0))
-
-
-@inlined
 def _code(readings: Readings, k: int) -> int:
     code = cells(readings.codes, 0)[k]
     return len(readings.log_greatest) - 1 if math.isnan(code) else int(code)
@@ -79,7 +73,7 @@ def _code(readings: Readings, k: int) -> int:
 
 @inlined
 def _predict(work: Pass, chain: Chain) -> None:
-    (parts, states, _), width = chain.moves.shape, _width(work)
+    (parts, states, _), width = chain.moves.shape, width_of(work.lanes)
     weights, found = cells(chain.held, 0), as_matrix(cells(chain.held, 2 * parts * width), work.lanes)
     for part in range(parts):
         moves, summed = as_matrix(cells(chain.moves, part * states * width), work.lanes), zeros(work.lanes)
@@ -114,7 +108,7 @@ def _predict_logs(work: Pass, chain: Chain) -> None:
 @inlined
 def _weigh(work: Pass, chain: Chain, readings: Readings, code: int) -> tuple[float, bool]:
     """Take a reading. Return the weights' sum, and whether any of them is near underflow."""
-    parts, width = len(chain.moves), _width(work)
+    parts, width = len(chain.moves), width_of(work.lanes)
     weights, summed, faint = as_matrix(cells(chain.held, 0), work.lanes), zeros(work.lanes), zeros(work.lanes)
     likelihoods = as_matrix(cells(readings.likelihoods, code * parts * width), work.lanes)
     for part in range(parts):
@@ -151,7 +145,7 @@ def _keep(work: Pass, chain: Chain, keeps: int, kept: Floats, scale: float) -> N
             scratch[i] = own[i] + kept[i]
         _normalise(scratch, kept, states)
     elif keeps == Keeps.PRODUCT:
-        width = _width(work)
+        width = width_of(work.lanes)
         summed, ours, theirs = zeros(work.lanes), as_matrix(own, work.lanes), as_matrix(kept, work.lanes)
         for part in range(states // width):
             summed += ours[part] * theirs[part]

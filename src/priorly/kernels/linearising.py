@@ -14,9 +14,8 @@ from priorly.kernels.interpreter import CHANGED, FAILED
 from priorly.kernels.links import READINGS, evaluated, input_lanes, output_lanes, wrapped
 from priorly.kernels.motion import predict_covariance
 from priorly.kernels.records import ColumnRows, Floats, PerColumn, Row, Square
-from priorly.kernels.rows import all_within, copy, lanes, total, where_less, zeros
+from priorly.kernels.rows import all_within, copy, lanes, total, where_less, width_of, zeros
 from priorly.kernels.step import step
-from priorly.kernels.vectors import LANES
 from priorly.kernels.workspace import Status, Workspace
 
 UNSCENTED_REACH = math.sqrt(3)  # matches a normal's fourth moment
@@ -78,7 +77,7 @@ def _from_slopes(bench: Bench, link: Any, shared: Floats, mean: Floats, slopes: 
 def _place_points(bench: Bench, link: Any) -> int:
     """A row's width of lanes up each source, as many down, and then the mean. Return that width."""
     belief, states = bench.work.belief, bench.work.states
-    width = -(-states // LANES) * LANES
+    width = width_of(bench.steps)
     for j in range(states):
         turn = 0.0
         for i in range(j + 1):

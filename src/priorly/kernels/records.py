@@ -1,5 +1,6 @@
 """Records: classes whose annotations lay out one block of memory, which Python and kernels both reach by name."""
 
+import math
 from functools import cache
 from typing import Annotated, Any, get_type_hints
 
@@ -25,7 +26,7 @@ PerColumn = Annotated[Floats, "capacity"]
 ColumnRows = Annotated[Floats, "capacity", "width"]
 ColumnSquare = Annotated[Floats, "capacity", "capacity"]
 
-_ALIGNMENT = 32  # bytes in a SIMD register
+_ALIGNMENT = 64  # bytes in a cache line, and in the widest SIMD register
 
 
 @cache
@@ -38,7 +39,7 @@ def layout(record: type, width: int, capacity: int) -> np.dtype[np.void]:
             fields[name] = np.dtype((np.float64, tuple(sizes[axis] for axis in kind.__metadata__)))
         else:
             fields[name] = np.dtype(kind) if kind in (bool, int, float) else layout(kind, width, capacity)
-    packed = np.dtype(sorted(fields.items(), key=lambda field: -min(field[1].itemsize, _ALIGNMENT)), align=True)
+    packed = np.dtype(sorted(fields.items(), key=lambda field: -math.gcd(field[1].itemsize, _ALIGNMENT)), align=True)
     names = packed.names or ()
     formats, size = [fields[name] for name in names], -(-packed.itemsize // _ALIGNMENT) * _ALIGNMENT
     return np.dtype({"names": names, "formats": formats, "itemsize": size}, align=True)

@@ -172,6 +172,12 @@ def lanes(typing: Any, like: Any) -> Any:
 
 
 @intrinsic
+def width_of(typing: Any, like: Any) -> Any:
+    """The lanes in a row, view or matrix, as a constant."""
+    return types.intp(like), lambda context, *_: context.get_constant(types.intp, like.width)
+
+
+@intrinsic
 def cells(typing: Any, array: Any, offset: Any) -> Any:
     """The numbers of a C-contiguous NumPy array from a flat offset on, as a view to index or to `transfer`."""
 
@@ -197,11 +203,11 @@ def transfer(typing: Any, target: Any, source: Any, count: Any) -> Any:
             to, start = (builder.gep(address, [vectors.INDEX(at)]) for address in values[:2])
             vectors.store(builder, to, vectors.load(builder, start, length))
 
-        count, last = values[2], width - LANES
+        count, last = values[2], width - (2 * LANES if width > vectors.NARROW else LANES)
         move(0, last)
         with builder.if_else(builder.icmp_signed("==", count, count.type(width))) as (whole, part):
             with whole:
-                move(last, LANES)
+                move(last, width - last)
             with part:
                 for lane in range(last, width - 1):
                     with builder.if_then(builder.icmp_signed(">", count, count.type(lane))):

@@ -2,14 +2,23 @@
 over whatever registers the machine has, and makes slow code of any other length.
 """
 
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 
 LANES = 4  # every width is a multiple of this
+NARROW = 32  # a wider row may be padded to a multiple of twice as many
 DOUBLE, INDEX = ir.DoubleType(), ir.IntType(32)
+
+
+@cache
+def padded(count: int) -> int:
+    """The width of a row for this many numbers. Registers of eight load a quarter faster from whole cache lines."""
+    step = 2 * LANES if count > NARROW and binding.get_host_cpu_features().get("avx512f") else LANES
+    return -(-count // step) * step
 
 
 def _spans(width: int) -> list[tuple[int, int]]:

@@ -25,6 +25,7 @@ from priorly.frames.arrays import Floats
 from priorly.kernels.linearising import UNSCENTED_REACH
 from priorly.kernels.links import READINGS
 from priorly.kernels.opcodes import Op
+from priorly.kernels.vectors import padded
 
 _DIFFERENCE = 1e-4  # in sds, for the slopes of a function whose tape cannot give them
 
@@ -124,7 +125,7 @@ class Law:
         routine, reach = self._once(self._gaussian, method == "unscented" and not self.linear)
         noise = slice(self.size, self.size * (1 + self.size))
         even, straight = not any(routine.varies[noise]), not any(routine.varies[noise.stop :])
-        lanes = 8 * (-(-self.states // 4) + 1) if reach else 1
+        lanes = 2 * padded(self.states) + 8 if reach else 1
         return Linked(routine, lanes, first=self.first, size=self.size, reach=reach, even=even, straight=straight)
 
     def _gaussian(self, unscented: bool) -> tuple[Routine, float]:

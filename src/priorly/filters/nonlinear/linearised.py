@@ -28,6 +28,7 @@ from priorly.kernels.linearising import Bench
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
 from priorly.kernels.passes import Results
 from priorly.kernels.records import Buffer, allocate
+from priorly.kernels.vectors import padded
 from priorly.kernels.workspace import Status
 
 _REJECTED = Status.REJECTED.value
@@ -116,7 +117,7 @@ class Links:
         if status != Status.UNDEFINED:
             return kalman.failure(status, row)
         index, states = bench["culprit"][0], self.wiring.states
-        count = 1 if self.table["lanes"][index] == 1 else -(-states // 4) * 4 + states
+        count = 1 if self.table["lanes"][index] == 1 else padded(states) + states
         return self.wiring.failure(
             self.wiring.laws[index], self._links[index], count, shared, row, _ADVICE[self._method]
         )
