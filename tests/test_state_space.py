@@ -249,7 +249,7 @@ def rarely_kicked(level):
         (drift, lambda x: pr.MultivariateNormal([x, x], np.eye(2)), "row 0: the sensor returns a belief about 2"),
         (drift, lambda x, depth: pr.Normal(x, 1), "a sensor takes depth"),
         (lambda x: pr.Normal(x - 30, 0.1), lambda x: pr.Normal(np.log(x + 50), 1), "row 2: the sensor .*nan"),
-        (lambda x: pr.Normal(x - 30, 0.1), lambda x: pr.Normal(math.sqrt(x + 50), 1), "row 2: .*math domain"),
+        (lambda x: pr.Normal(x - 30, 0.1), lambda x: pr.Normal(math.sqrt(x + 50), 1), "row 2: .*ValueError"),
         (lambda x, time: pr.Normal(x, 0.5 - time), gauge, "row 2: the transition .*sd must be 0 or more"),
         (rarely_kicked, gauge, "rarely_kicked, draws random numbers"),
     ],

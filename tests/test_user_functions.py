@@ -198,3 +198,20 @@ def test_a_model_cannot_be_changed_and_a_path_is_not_data():
             setattr(model, name, None)
         with pytest.raises(pr.InputError, match="read a file first"):
             model.filter("walk.csv")
+
+
+@pytest.mark.filterwarnings("ignore::priorly.UntracedWarning")
+def test_particles_trace_a_lookup_by_a_column_row_by_row():
+    calls = []
+
+    def move(x, gear):
+        calls.append(gear)
+        return pr.Normal(x + {1: 0.5, 2: 2.0}[gear], 0.4)
+
+    model = simple(move, {"gap": lambda x, beacon: gauge([10, 20][int(beacon)] - x)})
+    log = {"gear": [1, 2, 2, 1], "beacon": [0, 1, 0, 1], "gap": [9.7, 19.5, 7.2, 15.6]}
+    track = model.smooth(log, method="particle", particles=20_000)
+    assert len(calls) < 100
+    exact = model.smooth(log)
+    assert_allclose(track.mean, exact.mean, atol=0.03)
+    assert track.log_evidence == approx(exact.log_evidence, abs=0.1)

@@ -1,6 +1,7 @@
 """Saved trackers: plain JSON, laid out in docs/saved-trackers.md. Every later release must open every version."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from functools import partial
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from priorly.errors import InputError
+from priorly.frames.arrays import Floats
 from priorly.frames.saving import PathLike, replacing
 
 if TYPE_CHECKING:
@@ -35,6 +37,15 @@ def write(path: PathLike, trackers: Mapping[Any, "Tracker"], **sections: Any) ->
     }
     with replacing(path) as file:
         file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
+
+
+def logs_to_save(logs: Floats) -> list[float | None]:
+    """JSON has no infinity, so the logarithm of 0 is None."""
+    return [None if value == -math.inf else value for value in logs.tolist()]
+
+
+def restored_logs(saved: list[float | None]) -> Floats:
+    return np.array([-math.inf if value is None else value for value in saved], float)
 
 
 def _version_for(entry: dict[str, Any]) -> int:

@@ -219,6 +219,13 @@ class Tracker(Summarised):
             self.window = Window(self, number(delay, "max_delay", low=0))
             self.window.replay(entry["recent"])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._engine.tracker, (None, self.gate, self.measures), (self.to_dict(), self.rejected)
+
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        self.restore(state[0])
+        self.rejected = state[1]
+
     def mark(self) -> Any:
         """Where the tracker stands, for `rewind`."""
         return self.time, self._ahead, self.rows_at_time, self._fresh, self.rejected, self._mark()

@@ -15,6 +15,7 @@ from priorly.filters.chains import ChanceTrack, by_name, chance_columns, chance_
 from priorly.filters.discrete.emissions import Emissions
 from priorly.filters.discrete.sweeps import Sweeps, Walker, impossible
 from priorly.filters.engine import Engine, Estimates
+from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, frozen, number
 from priorly.frames.labels import coded_labels
@@ -193,12 +194,12 @@ class DiscreteTracker(Tracker):
         return {"states": list(self._engine.labels)}
 
     def _contents(self) -> dict[str, Any]:
-        logs = [None if log == -np.inf else log for log in self._walker.logs.tolist()]
+        logs = logs_to_save(self._walker.logs)
         return {"held": {}, "log_evidence": self.log_evidence, "belief": {"kind": "table", "log_probabilities": logs}}
 
     def _restore(self, entry: Mapping[str, Any]) -> None:
         saved, evidence = entry["belief"]["log_probabilities"], number(entry["log_evidence"], "log_evidence")
-        logs = np.array([-np.inf if log is None else log for log in saved], float)
+        logs = restored_logs(saved)
         distributions(np.exp(logs), "its belief", self._engine.start.shape)
         self._walker.hold(logs)
         self._banked = evidence - self._walker.log_evidence

@@ -37,13 +37,6 @@ class FactoredTracker(Tracker):
         self._buffer, self._restart = buffer, kernel(live.restart, buffer.dtype)
         self._mean, self._cov = work["belief"]["mean"][:states], work["cov"][:states, :states]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_advance", "_restart")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _scratch=state["_scratch"].copy())
-        self._attach(self._buffer.copy())  # a copy of a view is no view of the copy
-
     @property
     def mean(self) -> Floats:
         return self._mean.copy()

@@ -6,7 +6,7 @@ import numbers
 import random
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -101,6 +101,11 @@ class Caller:
         name = getattr(getattr(self.function, "func", self.function), "__name__", "<lambda>")
         return self.role if name == "<lambda>" else f"{self.role}, {name},"
 
+    def pinned(self, shared: Floats) -> "Caller":
+        """The same function with one row's numbers for its further parameters."""
+        given = {name: _Cell(shared[at]) for name, at in self.slots}
+        return replace(self, function=partial(self.function, **given), slots=())
+
     def _call(self, function: Any, state: Any, shared: Callable[[int], Any]) -> Any:
         token = DEFERRING.set(True)
         try:
@@ -191,7 +196,7 @@ class Examined:
     signature: Any = None  # equal for two traces just if they are the same
 
 
-def examine(caller: Caller, probes: Callable[[], list[Probe]], known: Examined | None) -> Examined:
+def examine(caller: Caller, probes: Callable[[], list[Probe]], known: Examined | None, warn: bool = True) -> Examined:
     """Trace a function and check the tape, unless it is the `known` one again. It may read a changed global."""
     answers: list[tuple[Probe, Form]] | None = None
     for attempt in caller.traces():
@@ -209,7 +214,7 @@ def examine(caller: Caller, probes: Callable[[], list[Probe]], known: Examined |
             return Examined(form, state, signature)
         failure = Untraceable("its tape does not give its own answers")
     answers = _answers(caller, probes()) if answers is None else answers
-    if answers:
+    if answers and warn:
         warn_untraced(caller.function, failure)
     return Examined(answers[0][1] if answers else None, None)
 

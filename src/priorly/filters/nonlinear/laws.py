@@ -14,7 +14,7 @@ from priorly.errors import InputError
 from priorly.filters.nonlinear import forms
 from priorly.filters.nonlinear.foreign import ScipyFamily
 from priorly.filters.nonlinear.forms import Form, nearest_turn, size_of
-from priorly.filters.nonlinear.functions import Caller, Examined, shown
+from priorly.filters.nonlinear.functions import Caller, Examined, Probe, examine, shown
 from priorly.filters.nonlinear.roots import log_density_by_roots
 from priorly.formulas.calculus import degrees, derivatives, has_special_case
 from priorly.formulas.folding import substituted
@@ -28,6 +28,7 @@ from priorly.kernels.opcodes import Op
 from priorly.kernels.vectors import padded
 
 _DIFFERENCE = 1e-4  # in sds, for the slopes of a function whose tape cannot give them
+_WORTH_A_TRACE, _MOST_PINNED = 32, 256  # points, and rows whose traces are kept
 
 
 class Law:
@@ -39,6 +40,7 @@ class Law:
         self._form: Any = examined.example
         self._state: Any = examined.state
         self._made: dict[Any, Any] = {}
+        self._worth_pinning, self._by_row = bool(caller.slots) and not self.traced, dict[bytes, Law]()
         self._lock = threading.RLock()  # making a routine writes on the tape, and threads may share a model
 
     @property
@@ -107,6 +109,22 @@ class Law:
 
         return Plain(evaluate, self.states + extra, outputs, self.shared)
 
+    def _pinned(self, points: Floats, shared: Floats) -> "Law | None":
+        """This law for one row, if it can be traced once its columns are numbers, as a lookup by one of them can."""
+        if len(points.T) < _WORTH_A_TRACE or not self._worth_pinning:
+            return None
+        with self._lock:
+            if (key := shared[[slot for _, slot in self.caller.slots]].tobytes()) not in self._by_row:
+                if len(self._by_row) == _MOST_PINNED:
+                    self._by_row.clear()
+                caller, probes = (
+                    self.caller.pinned(shared),
+                    [Probe(at[: self.states], shared, None) for at in points.T[:3]],
+                )
+                law = Law(caller, examine(caller, probes.copy, None, warn=False), self.first, self.angles, self.shared)
+                self._worth_pinning, self._by_row[key] = law.traced or bool(self._by_row), law
+            return law if (law := self._by_row[key]).traced else None
+
     def _moments(self, form: Form, reach: float) -> list[Any]:
         if not (form.normal_noise or form.g):
             kind = form.kind[0].__name__.removesuffix("_gen")
@@ -171,7 +189,11 @@ class Law:
         return Plain(draw, self.states + 1, self.size, self.shared)
 
     def _draw_each(self, points: Floats, shared: Floats) -> Floats:
-        rng, answers = _seeded(points), (self.caller.at(state, shared) for state in points[: self.states].T)
+        rng, states = _seeded(points), points[: self.states]
+        if pinned := self._pinned(points, shared):
+            scores = rng.standard_normal((pinned.drawing().inputs - self.states, len(points.T)))
+            return pinned.drawing()(np.vstack([states, scores]), shared)
+        answers = (self.caller.at(state, shared) for state in states.T)
         values = [form.applied(np.ravel(form.noise._draw(1, rng)).tolist()) for form in answers]
         return np.array(self._wrapped(np.array(values, float).T))
 
@@ -215,7 +237,12 @@ class Law:
             belief = form.noise if form.g is None else transform(form.noise, partial(_through, form))
             return [log_likelihood(belief, for_belief(reading if belief.dims else reading[0], belief), np.ones(1))]
 
-        return self._point_by_point(answer, extra, 1)
+        def evaluate(points: Floats, shared: Floats) -> Floats:
+            pinned = self._pinned(points, shared)
+            return (pinned._once(pinned._density, present, as_inputs) if pinned else one_by_one)(points, shared)
+
+        one_by_one = self._point_by_point(answer, extra, 1)
+        return Plain(evaluate, self.states + extra, 1, self.shared)
 
     def _by_scipy(self, outcome: Any, extra: int) -> Plain:
         def evaluate(points: Floats, shared: Floats) -> Floats:

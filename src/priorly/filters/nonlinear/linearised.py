@@ -140,12 +140,6 @@ class LinearisedTracker(FactoredTracker):
         self._attach(self._bench["work"])
         self._restart(self._buffer, engine.start(initial))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LinearisedTracker, (self._engine, None, self.gate), self.to_dict()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.restore(state)
-
     def _take(self, reading: Any, interval: float, time: Instant | None, inputs: dict[str, Any]) -> None:
         if not (type(reading) is np.ndarray and reading.dtype is FLOAT and reading.ndim == 1):
             reading = self._vector(reading)

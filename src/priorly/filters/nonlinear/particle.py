@@ -19,6 +19,7 @@ from priorly.filters.nonlinear.cloud import COLLAPSED, Cloud
 from priorly.filters.nonlinear.feed import Feed
 from priorly.filters.nonlinear.track import WiredTrack
 from priorly.filters.nonlinear.wiring import WiredEngine, Wiring
+from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, Seed, finite_array, generator, number, whole_number
@@ -177,12 +178,6 @@ class ParticleTracker(Tracker):
         self._feed, self._cloud = Feed([engine.wiring]), Cloud(engine.wiring, engine.count, engine.key)
         self._cloud.begin(engine.wiring.model.initial if initial is None else as_belief(initial, "initial"))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ParticleTracker, (self._engine, None), self.to_dict()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.restore(state)
-
     def _take(self, reading: Any, interval: float, time: Instant | None, inputs: dict[str, Any]) -> None:
         self._advance_by(self._feed.row(self._checked(self._vector(reading)).tolist(), interval, time, inputs))
 
@@ -237,7 +232,7 @@ class ParticleTracker(Tracker):
 
     def _contents(self) -> dict[str, Any]:
         cloud, now = self._cloud, self._cloud.now
-        logs = [None if value == -math.inf else value for value in now.array[-2, : cloud.count].tolist()]
+        logs = logs_to_save(now.array[-2, : cloud.count])
         moments = {"mean": now.mean.tolist(), "cov": now.cov.tolist()}
         return {
             **self._feed.contents(),
@@ -248,7 +243,7 @@ class ParticleTracker(Tracker):
 
     def _restore(self, entry: Mapping[str, Any]) -> None:
         belief, random, engine, states = entry["belief"], entry["random_state"], self._engine, len(self.names)
-        logs = np.array([-math.inf if value is None else value for value in belief["log_weights"]], float)
+        logs = restored_logs(belief["log_weights"])
         if engine.asked and len(logs) != engine.count:
             raise InputError(f"it has {len(logs):,} particles, not {engine.count:,}")
         number(logs.max(), "log_weights")

@@ -14,6 +14,7 @@ from priorly.filters.linear.tracker import expected_moments, saved_belief, with_
 from priorly.filters.nonlinear.feed import Feed, LinearFeed
 from priorly.filters.nonlinear.forms import nearest_turn
 from priorly.filters.nonlinear.linearised import Linearised
+from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.switching.engine import NO_MODES, Benches, Interacting
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import Floats, number
@@ -44,12 +45,6 @@ class InteractingTracker(Tracker):
         self._settle(engine.start())
         if initial is not None:
             self._assign(initial)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return InteractingTracker, (self._engine, None, self.gate, self.measures), self.to_dict()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.restore(state)
 
     def _settle(self, starts: Modes = NO_MODES) -> None:
         """Add the modes up anew, from `starts` if there are any."""
@@ -156,13 +151,13 @@ class InteractingTracker(Tracker):
         return [self._records["bench"]["work"][j : j + 1] for j in range(len(self._logs) - 1)]
 
     def _contents(self) -> dict[str, Any]:
-        logs = [None if value == -math.inf else value for value in self._logs[:-1].tolist()]
+        logs = logs_to_save(self._logs[:-1])
         belief = {"kind": "mixture", "log_probabilities": logs, "beliefs": list(map(saved_belief, self._workspaces()))}
         return {**self._feed.contents(), "log_evidence": self.log_evidence, "belief": belief}
 
     def _restore(self, entry: Mapping[str, Any]) -> None:
         belief, spaces = entry["belief"], self._workspaces()
-        logs = np.array([-math.inf if value is None else value for value in belief["log_probabilities"]], float)
+        logs = restored_logs(belief["log_probabilities"])
         distributions(np.exp(logs), "its probabilities", (len(spaces),))
         filled = [with_saved_belief(space, own) for space, own in zip(spaces, belief["beliefs"], strict=True)]
         evidence, self._feed = number(entry["log_evidence"], "log_evidence"), self._feed.restored(entry)
