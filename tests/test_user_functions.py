@@ -215,3 +215,52 @@ def test_particles_trace_a_lookup_by_a_column_row_by_row():
     exact = model.smooth(log)
     assert_allclose(track.mean, exact.mean, atol=0.03)
     assert track.log_evidence == approx(exact.log_evidence, abs=0.1)
+
+
+def evidence_at(state, sensor, reading):
+    """The log density of a reading, by particles that all stand at one state."""
+    start = pr.MultivariateNormal(state, np.zeros((len(state),) * 2))
+    model = pr.StateSpaceModel(start, lambda state: start, sensor)
+    return model.log_evidence([reading], method="particle", particles=16)
+
+
+def test_a_vector_of_noise_in_polar_form_has_the_density_of_the_change_of_variables():
+    noise = pr.MultivariateNormal([0, 0], [[0.04, 0.01], [0.01, 0.01]])
+
+    def radar(state):
+        return pr.transform(noise, lambda w: (state[0] + w[0]) * np.array([np.cos(a := state[1] + w[1]), np.sin(a)]))
+
+    expected = noise.logpdf([np.hypot(4, 3.3) - 5, np.arctan2(3.3, 4) - 0.5]) - np.log(np.hypot(4, 3.3))
+    assert evidence_at([5, 0.5], radar, [4, 3.3]) == approx(expected, abs=1e-5)
+
+
+def test_a_vector_of_noise_with_two_roots_counts_both():
+    noise = pr.MultivariateNormal([0, 0], np.eye(2))
+
+    def sensor(state):
+        return pr.transform(noise, lambda w: [w[0] * w[0] + w[0], w[1] + w[0] * w[0] * state[0]])
+
+    expected = np.log((noise.pdf([1, 0.5]) + noise.pdf([-2, -1])) / 3)
+    assert evidence_at([0.5], sensor, [2, 1]) == approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reading", "expected"),
+    [(0, stats.norm.logcdf(-1.4)), (0.4, stats.norm.logpdf(0.4, 0.7, 0.5)), (6, stats.norm.logsf(10.6))],
+)
+def test_a_gauge_that_saturates_is_weighed_by_the_chance_of_that(reading, expected):
+    def clipped(state):
+        return pr.transform(pr.Normal(0, 0.5), lambda w: min(max(state[0] + w, 0), 6))
+
+    assert evidence_at([0.7], clipped, reading) == approx(expected, abs=1e-6)
+
+
+def test_the_noise_of_a_transform_may_be_a_count_or_scipys():
+    def weight(state):
+        return pr.transform(pr.Poisson(state[0]), lambda count: 0.1 * count)
+
+    def share(state):
+        return pr.transform(stats.laplace(0, 0.1), lambda w: state[0] * (1 + w))
+
+    assert evidence_at([2], weight, 0.3) == approx(stats.poisson.logpmf(3, 2))
+    assert evidence_at([2], share, 2.5) == approx(stats.laplace.logpdf(2.5, 2, 0.2))

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from priorly.beliefs.belief import Belief
-from priorly.beliefs.foreign import as_belief
 
 DEFERRING = ContextVar("deferring", default=False)  # set while a filter calls a function of its model
 
@@ -16,14 +15,14 @@ DEFERRING = ContextVar("deferring", default=False)  # set while a filter calls a
 class Deferred:
     """What `transform(noise, g)` gives while deferring. Asked anything else, it works the belief out after all."""
 
-    noise: Belief
+    noise: Any  # a belief, or one of SciPy's
     g: Callable[[Any], Any]
 
     @classmethod
     def of(cls, belief: Any, g: Callable[[Any], Any]) -> "Deferred":
         if isinstance(belief, Deferred):
             return cls(belief.noise, lambda noise: g(belief.g(noise)))
-        return cls(as_belief(belief, "belief"), g)
+        return cls(belief, g)
 
     @cached_property
     def belief(self) -> Belief:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partialmethod
 from typing import Any
 
 import numpy as np
 
 from priorly.beliefs.belief import Belief
-from priorly.beliefs.counts import Poisson
+from priorly.beliefs.counts import Count, Poisson
+from priorly.beliefs.deferred import Deferred
 from priorly.beliefs.families import StudentT
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
@@ -44,8 +45,20 @@ class ScipyFamily:
     def _draw(self, count: int, rng: np.random.Generator) -> Floats:
         return np.asarray(self.source.rvs(*self.values, size=count, random_state=rng), float)
 
-    def log_density_of_each(self, outcomes: Floats) -> Floats:
-        return np.asarray((getattr(self.source, "logpmf", None) or self.source.logpdf)(outcomes, *self.values))
+    def _ask(self, method: str, points: Any) -> Floats:
+        if has_nodes([points, *self.values]):
+            raise Untraceable("SciPy needs actual numbers")
+        return np.asarray(getattr(self.source, method)(points, *self.values))
+
+    def _log_density(self, outcomes: Floats) -> Floats:
+        return self._ask("logpmf" if counts(self) else "logpdf", outcomes)
+
+    _cdf, _sf, _quantile, _upper_quantile = (
+        partialmethod(_ask, "cdf"),
+        partialmethod(_ask, "sf"),
+        partialmethod(_ask, "ppf"),
+        partialmethod(_ask, "isf"),
+    )
 
     @cached_property
     def belief(self) -> Belief:
@@ -59,8 +72,16 @@ class ScipyFamily:
         return getattr(self.belief, name)
 
 
+def counts(noise: Any) -> bool:
+    """Whether a belief is about a whole number."""
+    return hasattr(noise.source, "logpmf") if isinstance(noise, ScipyFamily) else isinstance(noise, Count)
+
+
 def with_parameters(answer: Any) -> Any:
     """A frozen SciPy distribution as something that shows its parameters. Anything else passes."""
+    if isinstance(answer, Deferred):
+        noise = with_parameters(answer.noise)
+        return Deferred(noise if isinstance(noise, ScipyFamily) else as_belief(noise, "belief"), answer.g)
     if isinstance(answer, NormalParts):
         return MultivariateNormal(*answer)
     if type(answer).__name__ not in ("rv_continuous_frozen", "rv_discrete_frozen") or hasattr(answer.dist, "xk"):

@@ -16,7 +16,7 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.family import REAL, Family
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import LOG_ROOT_2_PI, Normal
-from priorly.filters.nonlinear.foreign import ScipyFamily
+from priorly.filters.nonlinear.foreign import ScipyFamily, counts
 from priorly.formulas.calculus import degrees, derivatives
 from priorly.formulas.folding import substituted
 from priorly.formulas.inverting import unwrapped
@@ -247,7 +247,12 @@ def _through_inverse(noise: Any, g: TracedMap, values: Vector, present: Sequence
             term = _normal_log_density(at, mean, cov)
         else:
             (offset,), ((slope,),) = linear([0.0]), linear.slopes([0.0])
-            term = _if_valid(noise, noise._log_density((at[0] - offset) / slope)) - np.log(abs(slope))
+            value = (at[0] - offset) / slope
+            if counts(noise):  # a mass is not stretched, and rounding must not take it off its whole number
+                term = _if_valid(noise, noise._log_density(whole := np.rint(value)))
+                terms.append(where(abs(value - whole) <= _SLACK * (1 + abs(whole)), term, -math.inf))
+                continue
+            term = _if_valid(noise, noise._log_density(value)) - np.log(abs(slope))
         reached = math.prod(abs(value) < math.inf for value in at)
         terms.append(where(reached, term - sum(each.log_stretch for each in choice), -math.inf))
     return reduce(lambda one, other: where(one == -math.inf, other, np.logaddexp(one, other)), terms)

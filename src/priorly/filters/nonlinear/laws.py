@@ -12,10 +12,10 @@ from priorly.beliefs.sensor import for_belief, log_likelihood
 from priorly.beliefs.transform import transform
 from priorly.errors import InputError
 from priorly.filters.nonlinear import forms
-from priorly.filters.nonlinear.foreign import ScipyFamily
+from priorly.filters.nonlinear.foreign import ScipyFamily, counts
 from priorly.filters.nonlinear.forms import Form, nearest_turn, size_of
 from priorly.filters.nonlinear.functions import Caller, Examined, Probe, examine, shown
-from priorly.filters.nonlinear.roots import log_density_by_roots
+from priorly.filters.nonlinear.roots import Roots, VectorRoots
 from priorly.formulas.calculus import degrees, derivatives, has_special_case
 from priorly.formulas.folding import substituted
 from priorly.formulas.program import Program
@@ -220,12 +220,12 @@ class Law:
             values = self._inputs(self.size) if as_inputs else [tape.shared(start + i) for i in range(self.size)]
             try:
                 values = self._near(self._form, values)
-                if isinstance(form.noise, ScipyFamily):
+                if isinstance(form.noise, ScipyFamily) and not form.g:
                     return self._by_scipy(values[0], extra)
                 return Program(self._nodes([forms.log_density(self._form, values, present)]), self.states + extra)
             except Untraceable as error:
-                if form.g and not several and not any(self.angles):
-                    return self._by_roots(present[0], as_inputs)
+                if form.g and len(present) == size_of(form.noise) and not (any(self.angles) or counts(form.noise)):
+                    return self._by_roots(present, as_inputs)
                 cause = str(error)
         if several:
             raise InputError(
@@ -234,7 +234,11 @@ class Law:
 
         def answer(form: Form, outcome: Floats, shared: Floats) -> list[float]:
             reading = np.array([self._near(form, outcome if as_inputs else shared[start : start + self.size])])
-            belief = form.noise if form.g is None else transform(form.noise, partial(_through, form))
+            belief = (
+                form.noise
+                if form.g is None
+                else transform(getattr(form.noise, "belief", form.noise), partial(_through, form))
+            )
             return [log_likelihood(belief, for_belief(reading if belief.dims else reading[0], belief), np.ones(1))]
 
         def evaluate(points: Floats, shared: Floats) -> Floats:
@@ -247,17 +251,17 @@ class Law:
     def _by_scipy(self, outcome: Any, extra: int) -> Plain:
         def evaluate(points: Floats, shared: Floats) -> Floats:
             outcomes, *parameters = program(points, shared)
-            return self._form.noise.unchecked(*parameters).log_density_of_each(outcomes)[None]
+            return self._form.noise.unchecked(*parameters)._log_density(outcomes)[None]
 
         program = Program(self._nodes([outcome, *self._form.noise.parameters()]), self.states + extra)
         return Plain(evaluate, program.inputs, 1, self.shared)
 
-    def _by_roots(self, output: int, as_inputs: bool) -> Plain:
+    def _by_roots(self, present: tuple[int, ...], as_inputs: bool) -> Plain:
         def evaluate(points: Floats, shared: Floats) -> Floats:
-            targets = points[self.states + output] if as_inputs else shared[READINGS + self.first + output]
-            return find(points[: self.states], shared, targets)[None]
+            outcomes = points[self.states :] if as_inputs else shared[READINGS + self.first :, None]
+            return roots.log_density(points[: self.states], shared, outcomes[list(present)])[None]
 
-        find = log_density_by_roots(self._form, output, self._state)
+        roots = (VectorRoots if self._form.noise.dims else Roots)(self._form, present, self._state)
         return Plain(evaluate, self.states + self.size * as_inputs, 1, self.shared)
 
     def predicting(self) -> Program | None:
