@@ -114,6 +114,7 @@ def test_a_slip_in_python_is_met_with_advice(slip, advice):
     [
         ("describe runs.csv --measure t item", "repeat an option"),
         ("describe runs.csv --measure t,item", "repeat the option"),
+        ("fit runs.csv --x t --y item --curve y=a*x", "right side"),
         ("assign runs.csv --arms 2", "two or more names"),
     ],
 )

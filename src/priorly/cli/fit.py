@@ -7,6 +7,7 @@ from typer import Option
 from priorly import tasks
 from priorly.cli.inputs import FileArgument, Spelling, Wanted, read, reads_files
 from priorly.cli.outputs import JsonOption, OutputOption, Outputs, ReportOption
+from priorly.cli.settings import parse_number, parse_pairs
 from priorly.errors import InputError, unknown
 from priorly.reports.terminal import progress
 
@@ -28,7 +29,9 @@ Words = list[str] | None
 @reads_files
 def command(
     file: FileArgument,
-    measure: Annotated[list[str], Option(metavar="COL", help="The readings. Several make a MultivariateNormal.")],
+    measure: Annotated[
+        list[str], Option("--measure", "--y", metavar="COL", help="The readings. Several make a MultivariateNormal.")
+    ],
     family: Annotated[
         str | None, Option(metavar="NAME", help="Such as Normal, Weibull or Poisson. By default, the best by AIC.")
     ] = None,
@@ -78,6 +81,8 @@ def command(
             _refuse("does not go with --curve", family=family, counts=counts, **flags)
             if not x or len(measure) > 1:
                 raise InputError("--curve needs one --measure, and --x to name the column of its variable")
+            if "=" in curve:
+                raise InputError(f"--curve takes only the right side of an equation, as in 'a + b*x', not {curve!r}")
             spreads = {name: _column_or_number(each) for name, each in (("sd", sd), ("x_sd", x_sd)) if each}
             numbers = [*measure, *x, *(each for each in spreads.values() if isinstance(each, str))]
             table = read(file, Wanted(numbers=numbers, ids=[by] if by else []), spelling)
@@ -93,35 +98,18 @@ def _refuse(reason: str, **options: Any) -> None:
         raise InputError(f"--{name.replace('_', '-')} {reason}")
 
 
-def _pairs(words: Words, option: str, form: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for word in words or []:
-        name, _, text = (part.strip() for part in word.rpartition("="))
-        if not name or not text:
-            raise InputError(f"{option} takes {form}, not {word!r}")
-        if name in found:
-            raise InputError(f"{option} gives {name} twice")
-        found[name] = text
-    return found
-
-
-def _number(text: str, option: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(f"{option} has {text.strip()!r}, which is not a number") from None
-
-
 def _numbers(words: Words, option: str) -> dict[str, Any]:
     """A number for each name, or a list of them."""
-    pairs = _pairs(words, option, "NAME=VALUE").items()
-    lists = {name: [_number(part, f"{option} {name}") for part in text.split(",")] for name, text in pairs}
+    pairs = parse_pairs(words, option, "NAME=VALUE", last=True).items()
+    lists = {name: [parse_number(part, f"{option} {name}") for part in text.split(",")] for name, text in pairs}
     return {name: values if len(values) > 1 else values[0] for name, values in lists.items()}
 
 
 def _bounds(words: Words) -> dict[str, Any]:
-    pairs = _pairs(words, "--bound", "NAME=LOW,HIGH").items()
-    return {name: [_number(end, "--bound") if end.strip() else None for end in text.split(",")] for name, text in pairs}
+    pairs = parse_pairs(words, "--bound", "NAME=LOW,HIGH", last=True).items()
+    return {
+        name: [parse_number(end, "--bound") if end.strip() else None for end in text.split(",")] for name, text in pairs
+    }
 
 
 def _column_or_number(text: str) -> str | float:
@@ -206,6 +194,6 @@ def _inverted(fit: Any, words: list[str]) -> Any:
     for group, _, text in (word.rpartition("=") for word in words):
         if len(fit.source.groups) > 1 and not group:
             raise InputError(f"with --by, --invert needs a group, as in {fit.source.groups[0]}={text}")
-        readings = [_number(part, "--invert") for part in text.split(",")]
+        readings = [parse_number(part, "--invert") for part in text.split(",")]
         unknowns.append(Unknown(readings, group or None, fit.invert(readings, group or None)))
     return Calibrated(fit, unknowns)

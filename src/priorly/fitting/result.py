@@ -15,7 +15,7 @@ from priorly.fitting.estimate import Estimate, Surface
 from priorly.fitting.profile import Profile, Weighing
 from priorly.frames.arrays import Floats, probability
 from priorly.statistics.tails import chi2_tail
-from priorly.summary import MOST_ROWS, Summarised, plus_minus
+from priorly.summary import MOST_ROWS, Summarised, listed, plus_minus
 
 CONFLICT_LEVEL = 1e-3
 _MOST_NAMED = 4
@@ -138,10 +138,10 @@ class Fit(Summarised):
             for name, value in bound[:_MOST_NAMED]
         ]
         if bound[_MOST_NAMED:]:
-            found.append(f"Also on a bound: {_listed([name for name, _ in bound[_MOST_NAMED:]])}.")
+            found.append(f"Also on a bound: {listed([name for name, _ in bound[_MOST_NAMED:]])}.")
         if loose := [name for name, _, stderr in self.entries() if stderr == math.inf]:
             found.append(
-                f"The data do not determine {_listed(loose)}: other values do as well, or the likelihood rises without "
+                f"The data do not determine {listed(loose)}: other values do as well, or the likelihood rises without "
                 f"a maximum. Set {'one of them' if loose[1:] else 'it'}, or add data that tell."
             )
         return tuple(found)
@@ -184,12 +184,6 @@ def judge_curvature(surface: Surface, estimate: Estimate) -> tuple[str, ...]:
     if not loose:
         return ()
     return (
-        f"The standard error of {_listed(loose)} misleads: the likelihood is far from a bell, and allows values well "
+        f"The standard error of {listed(loose)} misleads: the likelihood is far from a bell, and allows values well "
         "beyond it. Go by the interval.",
     )
-
-
-def _listed(names: list[str]) -> str:
-    """A few names in words, and the number of the rest."""
-    shown = names if len(names) <= _MOST_NAMED else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED:,} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

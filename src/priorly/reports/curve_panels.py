@@ -13,7 +13,7 @@ from priorly.fitting.curves.points import Points
 from priorly.fitting.curves.result import CurveFit
 from priorly.fitting.curves.unknowns import Unknown
 from priorly.frames.arrays import Floats, Indices
-from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
+from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, Panel, legend, literal
 from priorly.reports.thinning import scattered
 
 MOST_GROUPS = 10
@@ -118,7 +118,7 @@ def _draw_against_fitted(fit: CurveFit, ax: Axes) -> None:
 def _draw_residuals(fit: CurveFit, ax: Axes) -> None:
     single, stated = len(fit.points.x) == 1, fit.chi2 is not None
     along, unit = fit.points.x[0] if single else _fitted(fit), 1.0 if stated else fit.noise_sd
-    ax.axhspan(-1.96 * unit, 1.96 * unit, color=COLOURS[0], alpha=0.08, linewidth=0, label="95% of the noise")
+    ax.axhspan(-REACH * unit, REACH * unit, color=COLOURS[0], alpha=0.08, linewidth=0, label="95% of the noise")
     ax.axhline(0, color=COLOURS[0], linewidth=0.8)
     for label, colour, rows in _groups(fit):
         x, scores = along[rows], fit.scores[rows]
