@@ -264,3 +264,15 @@ def test_the_noise_of_a_transform_may_be_a_count_or_scipys():
 
     assert evidence_at([2], weight, 0.3) == approx(stats.poisson.logpmf(3, 2))
     assert evidence_at([2], share, 2.5) == approx(stats.laplace.logpdf(2.5, 2, 0.2))
+
+
+def test_a_function_that_catches_a_domain_error_keeps_its_fallback():
+    def outflow(level):
+        try:
+            return gauge(math.sqrt(level + 5))
+        except ValueError:
+            return gauge(0)
+
+    with pytest.warns(pr.UntracedWarning, match="catches exceptions"):
+        track = simple(lambda x: walk(x - 9), outflow).filter([np.nan, 1.0])
+    assert track.log_evidence == approx(stats.norm.logpdf(1, 0, 0.5))

@@ -1,11 +1,13 @@
 """Copies of a user's function that see other values under its global and enclosing names. The original is untouched."""
 
 import builtins
+import dis
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import pairwise
 from types import CellType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -34,6 +36,8 @@ def _rebound(function: Any, change: Callable[[Any], Any], done: dict[int, Any]) 
     if not isinstance(function, FunctionType):
         own = vars(type(function)).get("__call__")
         return MethodType(_rebound(own, change, done), function) if isinstance(own, FunctionType) else function
+    if change is _stand_in and _catches(function.__code__):
+        return _refuse_catching
     if id(function) in done:
         return done[id(function)]
     names: dict[str, Any] = dict(function.__globals__)
@@ -52,6 +56,16 @@ def _rebound(function: Any, change: Callable[[Any], Any], done: dict[int, Any]) 
         if original != CellType():
             cell.cell_contents = changed(original.cell_contents)
     return copy
+
+
+def _catches(code: Any) -> bool:
+    """Whether it has an `except`. On a tape, `math` gives NaN in place of the error that this would catch."""
+    names = [each.opname for each in dis.get_instructions(code)] if code.co_exceptiontable else []
+    return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
+
+
+def _refuse_catching(*args: Any, **options: Any) -> NoReturn:
+    raise Untraceable("it catches exceptions")
 
 
 def _names_used(code: Any) -> set[str]:
