@@ -58,7 +58,8 @@ class Emissions:
             return readings.ravel(), np.array(logs, float).reshape(len(logs), -1)
         present, codes = ~np.isnan(readings).all(axis=1), np.full(len(readings), np.nan)
         values = readings[present].reshape(-1, *self.beliefs[0].dims)
-        if isinstance(self.beliefs[0], (Count, Table)) and len(values) > 1:
+        few = 1 if self._together is None else _FEW_READINGS
+        if isinstance(self.beliefs[0], (Count, Table)) and len(values) > few:
             values, codes[present] = np.unique(values, return_inverse=True, axis=0 if values.ndim > 1 else None)
         else:
             codes[present] = np.arange(len(values))

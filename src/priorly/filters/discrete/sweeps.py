@@ -169,14 +169,21 @@ class Sweeps:
         for at in range(0, len(rows), size):
             block = rows[at : at + size]
             first, stop = min(block[0], block[-1]), max(block[0], block[-1]) + 1
-            readings = walker.readings(
-                self._links(first, stop), *self.coder(self.log.readings.block(slice(first, stop)))
-            )
+            whole = stop - first == len(self.log)
+            readings = walker.readings(*(self._one_block if whole else self._block(first, stop)))
             if (k := walker.take(readings, keeps, result[first:stop])) is not None:
                 if rows.step < 0:  # the forward pass will come to the row that is at fault
                     return
                 raise impossible(self.log.numbers(first + k))
             tasks.advance(int(share * len(block)))
+
+    def _block(self, first: int, stop: int) -> tuple[Any, Floats, Floats]:
+        return self._links(first, stop), *self.coder(self.log.readings.block(slice(first, stop)))
+
+    @cached_property
+    def _one_block(self) -> tuple[Any, Floats, Floats]:
+        """A short log is coded once for both passes."""
+        return self._block(0, len(self.log))
 
     def _links(self, first: int, stop: int) -> Any:
         """How each position from `first` to `stop`, that one too, follows the one before."""
