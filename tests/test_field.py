@@ -129,3 +129,13 @@ def test_a_row_with_one_coordinate_is_a_reading_of_that_one():
 def test_a_tracker_says_what_to_do_without_the_options_of_a_log(option):
     with pytest.raises(pr.InputError, match=f"{option} is for a whole log"):
         pr.local_level(1, 1, axes=2).tracker(**{option: ["a", "b"]})
+
+
+@pytest.mark.parametrize("lost", [slice(40, 50), slice(50, None)])
+def test_a_lone_coordinate_does_not_bend_a_long_flight(lost):
+    times = np.arange(60.0) * 20
+    whole = fixes(flight(50, 10, 70, times)[0], times)
+    log = whole.copy()
+    log.iloc[lost, log.columns.get_loc("lon")] = np.nan
+    frame = pr.constant_velocity(0.01, 1, axes=2).smooth(log, **DEGREES).to_frame()
+    assert_allclose(frame[["lat", "lon"]], whole[["lat", "lon"]], atol=2e-4, rtol=0)

@@ -107,8 +107,18 @@ def _completed(degrees: Floats, halves: Indices, series: Indices) -> tuple[Float
             around = known[(known.searchsorted(rows) - np.array([[1], [0]])).clip(0, len(known) - 1)]
             before, after = np.where(series[around] == series[rows], column[around], np.nan)
             column[rows] = np.where(np.isnan(before), after, before)
-            doubts[lacking] = np.radians(np.abs(np.nan_to_num((after - before + 180) % 360 - 180))) * _RADIUS
+            within = np.diff(series[known]) == 0
+            pace = _metres_apart(np.diff(column[known])[within]).sum() / max(np.diff(known)[within].sum(), 1)
+            beyond_the_ends = pace * np.abs(rows - np.where(np.isnan(before), around[1], around[0]))
+            doubts[lacking] = np.where(
+                np.isnan(after - before) | (around[0] == around[1]), beyond_the_ends, _metres_apart(after - before)
+            )
     return degrees, doubts
+
+
+def _metres_apart(degrees: Floats) -> Floats:
+    """At most."""
+    return np.radians(np.abs((degrees + 180) % 360 - 180)) * _RADIUS
 
 
 def looks_like_degrees(log: Log) -> tuple[str, ...]:
