@@ -138,3 +138,10 @@ def test_the_model_behind_the_data_is_chosen_in_any_unit(name, unit):
 def test_bad_input_is_refused_by_name(message, call):
     with pytest.raises(pr.InputError, match=message):
         call()
+
+
+def test_a_ready_made_model_gets_an_axis_for_each_column():
+    readings = pr.local_level(1, 2, axes=2).simulate(80, rng=0).readings
+    stated = pr.fit(pr.local_level, readings, fixed={"axes": 2}).params
+    assert pr.fit(pr.local_level, readings).params == stated
+    assert pr.fit(pr.local_level, {"a": readings[:, 0], "b": readings[:, 1]}, measures=["a", "b"]).params == stated

@@ -48,6 +48,9 @@ def fit(
 ) -> Any:
     """`priorly.fit` of one model to all the series. Its residuals and picture are those of a sample of them."""
     asked, signature = Asked.of(start, fixed, priors, bounds), Signature.of(make)
+    if isinstance(make, SelfStarting):
+        fixed = make.implied({}, **options) | asked.fixed
+        asked = asked._replace(fixed=fixed)
     stand_ins = dict.fromkeys(set(signature.needed) - asked.fixed.keys(), 1.0) if isinstance(make, SelfStarting) else {}
     asked.check(signature._replace(needed=()) if stand_ins else signature)
     draft = Recipe(make, asked.fixed, stand_ins or asked.start).draft()

@@ -65,6 +65,7 @@ def fit(
     if isinstance(data, Likelihood):
         return _fit_model(make, data, asked)
     if isinstance(make, SelfStarting):
+        asked = asked._replace(fixed=make.implied(data, **data_options) | asked.fixed)
         return _fit_model(make, make.prepare(data, asked.fixed, **data_options), asked)
     return _fit_model(make, example.likelihood(data, **data_options), asked)
 

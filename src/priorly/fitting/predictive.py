@@ -1,7 +1,6 @@
 """The belief about the next reading: a mixture of the models that the posterior allows."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,17 +8,15 @@ import numpy as np
 
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
-from priorly.beliefs.counts import Count
+from priorly.beliefs.mixture import mixture
 from priorly.beliefs.multivariate import moments
 from priorly.beliefs.posterior import Posterior
-from priorly.beliefs.samples import Samples, draws
-from priorly.beliefs.table import Table
-from priorly.beliefs.transform import as_table
+from priorly.beliefs.samples import Samples
 from priorly.errors import PriorlyError
 from priorly.frames.arrays import Floats
 from priorly.statistics.charts import Chart
 from priorly.statistics.covariances import square_root
-from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
+from priorly.statistics.sobol import even_ranks, normal_scores
 
 
 class Predictive(Posterior):
@@ -34,12 +31,9 @@ def mixed_over(posterior: Belief, reading_at: Callable[[Floats], Belief], count:
             parts.append(reading_at(values))
         except (PriorlyError, ValueError, ArithmeticError):  # a normal posterior reaches past what makes a model
             continue
-    if all(isinstance(part, (Table, Count)) for part in parts):
-        return _mixed_tables([as_table(part) for part in parts])  # type: ignore[arg-type]
     if all(isinstance(part, Continuous) for part in parts) and (found := _mixed_densities(parts)) is not None:
         return found
-    rng = np.random.default_rng(0)
-    return draws(np.concatenate([part.sample(POINTS // len(parts), rng) for part in parts]), names=parts[0].names)
+    return mixture(parts, np.full(len(parts), 1 / len(parts)))
 
 
 def _representatives(posterior: Belief, count: int) -> Floats:
@@ -54,14 +48,6 @@ def _representatives(posterior: Belief, count: int) -> Floats:
     root = square_root(np.where(np.isfinite(cov), cov, 0))
     ranks = even_ranks(max(len(root), 1), np.random.default_rng(0))[: len(root), :count]
     return mean + normal_scores()[ranks].T @ root
-
-
-def _mixed_tables(tables: Sequence[Table]) -> Table:
-    weights: dict[Any, float] = defaultdict(float)
-    for table in tables:
-        for outcome, chance in zip(table, table.chances().tolist(), strict=True):
-            weights[outcome] += chance
-    return Table({outcome: weight for outcome, weight in weights.items() if weight > 1e-30}, tables[0].names)
 
 
 def _mixed_densities(parts: Sequence[Any]) -> Belief | None:

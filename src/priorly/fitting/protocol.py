@@ -47,6 +47,9 @@ class Model(Protocol):
 class SelfStarting(Protocol):
     """A `make` that knows its own parameters, and so needs no start."""
 
+    def implied(self, data: Any, **options: Any) -> dict[str, Any]:
+        """The values that the data settle, unless they are fixed otherwise."""
+
     def prepare(self, data: Any, fixed: Mapping[str, Any], **options: Any) -> Likelihood: ...
 
     def parameters(self, likelihood: Any, fixed: Mapping[str, Any]) -> dict[str, Parameter]: ...

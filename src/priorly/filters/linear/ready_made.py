@@ -16,6 +16,7 @@ from priorly.filters.linear.structure import GaussianModel, Structure
 from priorly.filters.linear.system import PowerSeries, lay_out, packed
 from priorly.frames.arrays import LARGEST, Floats, as_numbers, number, whole_number
 from priorly.frames.intake import Needs
+from priorly.frames.logs import Log
 from priorly.frames.tables import is_table
 from priorly.statistics.parameters import Parameter
 from priorly.summary import Summary
@@ -75,6 +76,8 @@ class Kinematic(GaussianModel):
         """For `fit`: what the data settle without being asked, which is an axis for each measured column."""
         if (columns := measures if geographic is None else geographic) is not None:
             axes = np.size(columns)
+        elif isinstance(data, Log):
+            axes = data.readings.width
         else:
             shape = () if is_table(data) else data.shape if hasattr(data, "shape") else as_numbers(data, "data").shape
             axes = shape[-1] if len(shape) > 1 else 1
