@@ -17,10 +17,17 @@ def chop(row: Floats, size: Floats) -> Floats:
 
 
 @inlined
-def chopped_dot(left: Floats, right: Floats) -> float:
+def checked_dot(left: Floats, right: Floats) -> tuple[float, bool]:
+    """A dot product, and whether it is more than rounding. A branch on that, unlike a select, holds nothing up."""
     products = left * right
     value: float = total(products)
-    return value if abs(value) > CANCELLED * total(abs(products)) else 0.0
+    return value, abs(value) > CANCELLED * total(abs(products))
+
+
+@inlined
+def chopped_dot(left: Floats, right: Floats) -> float:
+    value, real = checked_dot(left, right)
+    return value if real else 0.0
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import math
 
-from priorly.kernels.algebra import CANCELLED, TINY, axis, chop, chopped_dot, with_lane
+from priorly.kernels.algebra import CANCELLED, TINY, axis, checked_dot, chop, with_lane
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.records import Floats
 from priorly.kernels.rows import all_within, copy, lanes, where_less, zeros
@@ -87,8 +87,8 @@ def condition(belief: Belief, first: int, states: int, row: Floats, noise: float
     inverse = 1 / noise if noise > TINY else 0.0
     for j in range(first, states):
         direction = copy(belief.unit[j])
-        seen = chopped_dot(row, direction)
-        if seen == 0:
+        seen, real = checked_dot(row, direction)
+        if not real:
             continue
         turned = direction - seen * inverse * gain
         belief.unit[j] = chop(turned, abs(direction)) if noise < CANCELLED * variance else turned

@@ -5,7 +5,7 @@ Nothing is inverted on the way back, so singular noise, exact sensors and singul
 
 import math
 
-from priorly.kernels.algebra import TINY, UNSEEN, chop, chopped_combine, chopped_dot, with_lane
+from priorly.kernels.algebra import TINY, UNSEEN, checked_dot, chop, chopped_combine, with_lane
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief
 from priorly.kernels.motion import factor_noise, push
@@ -71,8 +71,8 @@ def step_back(work: Workspace) -> None:
             reach -= 1
         for j in range(reach, -1, -1):
             if future.variances[j] < math.inf:
-                share = chopped_dot(future.rows[j], motion.noise[k])
-                if share != 0:
+                share, real = checked_dot(future.rows[j], motion.noise[k])
+                if real:
                     noise, rest = _rotate(noise, (copy(future.rows[j]), future.values[j], future.variances[j]), share)
                     future.rows[j], future.values[j], future.variances[j] = rest
     if not motion.mirrored:

@@ -205,6 +205,11 @@ def transfer(typing: Any, target: Any, source: Any, count: Any) -> Any:
 
         count, last = values[2], width - (2 * LANES if width > vectors.NARROW else LANES)
         move(0, last)
+        if target.width:  # a row that is stored lane by lane cannot be read whole until those stores have landed
+            to, start = (builder.gep(address, [vectors.INDEX(last)]) for address in values[:2])
+            left = builder.sub(count, count.type(last))
+            vectors.store(builder, to, [vectors.load_first(builder, start, left, width - last)])
+            return
         with builder.if_else(builder.icmp_signed("==", count, count.type(width))) as (whole, part):
             with whole:
                 move(last, width - last)

@@ -56,6 +56,16 @@ def load(builder: Any, address: Any, width: int) -> list[Any]:
     return [builder.load(part, align=8) for part in _addresses(builder, address, width)]
 
 
+def load_first(builder: Any, address: Any, count: Any, length: int) -> Any:
+    """A vector with the first `count` numbers at an address, and then zeros. It reads no further."""
+    vector = ir.VectorType(DOUBLE, length)
+    (limit,) = spread(builder, builder.sitofp(count, DOUBLE), length)
+    mask = builder.fcmp_ordered("<", vector([float(lane) for lane in range(length)]), limit)
+    arguments = [builder.bitcast(address, vector.as_pointer()), INDEX(8), mask, vector(None)]
+    kind, name = ir.FunctionType(vector, [argument.type for argument in arguments]), f"llvm.masked.load.v{length}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
 def store(builder: Any, address: Any, parts: list[Any]) -> None:
     for part, place in zip(parts, _addresses(builder, address, sum(part.type.count for part in parts)), strict=True):
         builder.store(part, place, align=8)
