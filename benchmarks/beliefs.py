@@ -76,7 +76,7 @@ def verb(name, points):
         given = levels if name == "quantile" else twin.rvs(points, random_state=0) if points > 1 else twin.ppf(levels)
         theirs = getattr(twin, {"quantile": "ppf", "pdf": "pmf" if hasattr(twin, "pmf") else "pdf"}.get(name, name))
         return Race(
-            lambda: [getattr(belief, name)(given)], {"SciPy": lambda: [theirs(given)]}, rounds=1 if points > 1 else 50
+            lambda: [getattr(belief, name)(given)], {"SciPy": lambda: [theirs(given)]}, rounds=2 if points > 1 else 50
         )
 
     return {family: race(*pair) for family, pair in FAMILIES.items()}

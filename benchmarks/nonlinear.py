@@ -163,7 +163,7 @@ def switching(steps=2000):
 CASES = [
     Case("Extended filter 4x2, range and bearing", 4, 8, partial(filtering, "extended", 100_000)),
     Case("Unscented filter, the same", 3, 6, partial(filtering, "unscented", 100_000)),
-    Case("Extended filter, 100 rows", 1, None, partial(filtering, "extended", 100)),
+    Case("Extended filter, 100 rows, a step", 1, None, partial(filtering, "extended", 100)),
     Case("One live extended step 4x2", 10, None, partial(live, "extended")),
     Case("One live unscented step 4x2", 10, None, partial(live, "unscented")),
     Case("Particle filter, stochastic volatility, 100,000 particles", 1.5, 3, volatility),
