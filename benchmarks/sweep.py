@@ -173,7 +173,7 @@ def fits(table, raw):
     theirs = {"SciPy": lambda: stats.weibull_min.fit(censored, floc=0)}
     yield "fit censored", lambda: pr.fit(pr.Weibull, cut, right_censored=over).params, theirs
     start, points = {"low": 0, "high": 8, "middle": 4, "slope": 1}, (table["dose"], table["response"])
-    theirs = {"SciPy": lambda: optimize.curve_fit(logistic, *points, [*start.values()])}
+    theirs = {"SciPy": lambda: optimize.curve_fit(logistic, *arrays(table, "dose", "response"), [*start.values()])}
     yield "fit_curve", lambda: pr.fit_curve(logistic, *points, start).stderr, theirs
 
     def with_uncertainties():
