@@ -218,7 +218,7 @@ COMMANDS = (
     "fit log.csv --measure response --x dose --curve a+b*tanh(c*(dose-5))",
     "propagate log(wait)/share --table log.csv --output out.csv",
     "fuse crowd.csv --output out.csv",
-    "assign log.csv --arms on,off --strata C --output out.parquet",
+    "assign log.csv --arms on,off --strata C --output -",
     "effects log.csv --response wait --factor A --factor B --factor C --block D",
 )
 
