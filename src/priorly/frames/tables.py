@@ -69,7 +69,7 @@ class Table:
         if isinstance(data, Mapping):
             self.names, self.kind = list(data), FrameKind()
         elif kind := _own_kind(data):
-            self.names, self.kind = list(data.columns), kind
+            self.names, self.kind = data.columns if kind.index is None else data.columns.tolist(), kind
         else:
             try:
                 self._columns = frame = nw.from_native(data, eager_only=True)
@@ -122,10 +122,10 @@ def wrapped(column: Any) -> Any:
 
 def plain_numbers(column: Any) -> NDArray[Any] | None:
     """The array in a series of the usual floats or whole numbers, which needs no wrapping. Otherwise None."""
-    if type(column).__name__ != "Series" or str(column.dtype).lower() not in ("float64", "int64"):
+    if type(column).__name__ != "Series" or (kind := str(column.dtype).lower()) not in ("float64", "int64"):
         return None
     values = column.to_numpy()
-    return values if values.dtype.kind == str(column.dtype)[0].lower() else None
+    return values if values.dtype.kind == kind[0] else None
 
 
 def column_numbers(column: Any, name: str) -> NDArray[Any]:
