@@ -52,7 +52,6 @@ class Model(Summarised):
     names inputs that hold a change since their last value. The rest, such as `method`, go to `engine`.
     """
 
-    labelled = False  # its readings may be labels as well as numbers
     divisible = True  # a part of a log can be run by itself, as it cannot if the model has a matrix for each row
     reads_labels = False  # its readings are labels, not numbers
     planar = False  # its states are pairs of east and north, and it reads the first pair

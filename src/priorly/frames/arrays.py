@@ -43,6 +43,11 @@ def _cell(cell: Any, name: str, row: int | None) -> float:
         raise not_a_number(cell, name, row) from None
 
 
+def is_missing(cell: Any) -> bool:
+    """Whether a cell of any kind is None, pandas' NA, or a NaN."""
+    return cell is None or type(cell).__name__ == "NAType" or cell != cell
+
+
 def not_a_number(cell: object, name: str, row: int | None) -> InputError:
     shown = repr(cell).partition("\n")[0]
     return InputError(f"{name} holds {shown[:100]}{'...' * (len(shown) > 100)}, which is not a number", row)

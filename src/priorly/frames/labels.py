@@ -6,7 +6,7 @@ import narwhals as nw
 import numpy as np
 
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
+from priorly.frames.arrays import Floats, is_missing
 
 
 def coded_labels(column: Any) -> tuple[Floats, tuple[Any, ...]]:
@@ -19,6 +19,6 @@ def coded_labels(column: Any) -> tuple[Floats, tuple[Any, ...]]:
         distinct = dict.fromkeys(cells)
     except TypeError:
         raise InputError("each reading must be one label, as the sensor's are") from None
-    labels = tuple(cell for cell in distinct if type(cell).__name__ != "NAType" and cell == cell not in (None, ""))
+    labels = tuple(cell for cell in distinct if not is_missing(cell) and cell != "")
     places = dict.fromkeys(distinct, np.nan) | {label: place for place, label in enumerate(labels)}
     return np.fromiter(map(places.get, cells), float), labels

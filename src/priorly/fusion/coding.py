@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
+from priorly.frames.arrays import Floats, is_missing
 from priorly.frames.tables import as_polars
 
 Codes = NDArray[np.int32]
@@ -63,9 +63,7 @@ def summed(codes: NDArray[Any], values: NDArray[Any], count: int = 0) -> Floats:
 
 def as_series(column: Any, name: Any) -> pl.Series:
     """A column of ids or labels, with null for every blank cell."""
-    if isinstance(column, nw.Series) and _held_by_arrow(column.to_native()):
-        series = column.to_polars()
-    elif getattr(column, "dtype", object) in (object, nw.Object):
+    if getattr(column, "dtype", object) in (object, nw.Object):
         series = as_polars(_alike(column.to_list() if isinstance(column, nw.Series) else list(column), name))
     else:
         series = as_polars(column)
@@ -74,11 +72,6 @@ def as_series(column: Any, name: Any) -> pl.Series:
     if series.dtype in (pl.Categorical, pl.Enum):
         return series.cast(pl.String)
     return series.fill_nan(None) if series.dtype.is_float() else series
-
-
-def _held_by_arrow(native: Any) -> bool:
-    """Whether this is a pandas column that Polars can take without making an object of each cell."""
-    return getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow"
 
 
 def _alike(cells: list[Any], name: Any) -> list[Any]:
@@ -95,7 +88,7 @@ def _alike(cells: list[Any], name: Any) -> list[Any]:
 def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell.strip()
-    return cell is None or type(cell).__name__ in ("NAType", "MaskedConstant") or cell != cell
+    return cell is np.ma.masked or is_missing(cell)
 
 
 def coded(series: pl.Series, name: Any, ids: bool) -> tuple[Names, Codes]:

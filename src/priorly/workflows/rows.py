@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from statistics import NormalDist
@@ -176,7 +176,7 @@ def _from_table(f: Any, rows: Any, inputs: Mapping[str, Any]) -> _Inputs:
     table = Table(rows)
     spelt = [name for name in f.names if name not in inputs] if isinstance(f, Formula) else []
     offered = list(dict.fromkeys([*spelt, *map(str, table.names)]))  # a formula's names may differ in case
-    columns = {name: tuple(_column(table, table.name(name))) for name in _names(f, offered, inputs)}
+    columns = {name: _column(table, table.name(name)) for name in _names(f, offered, inputs)}
     if not len(first := next(iter(columns.values()))[0]):
         raise InputError("the table has no rows")
     return _Inputs(columns, first.shape, partial(_built, table.kind))
@@ -186,16 +186,15 @@ def _built(kind: FrameKind, results: list[tuple[str, Any]]) -> Any:
     return kind.build(dict(results))
 
 
-def _column(table: Table, name: str) -> Iterator[Any]:
-    """A column, and then its sds."""
+def _column(table: Table, name: str) -> tuple[Any, Any]:
+    """A column and its sds."""
     refuse_infinite(values := table.numbers(name), f"column {name!r}")
-    yield values
     taken = {f"{other}_sd" for other in table.names if other != name}  # as v_sd is, beside V and v
     found = [other for other in table.names if plain_name(other) == f"{plain_name(name)}_sd" and other not in taken]
     sd = table.numbers(f"{name}_sd") if found else np.zeros(())
     if (negative := sd < 0).any():
         raise InputError(f"column {found[0]!r} holds {sd[negative][0]:g}; an sd cannot be negative", negative.argmax())
-    yield sd
+    return values, sd
 
 
 def _from_track(f: Any, track: Any, inputs: Mapping[str, Any]) -> _Inputs:

@@ -8,7 +8,7 @@ import numpy as np
 
 from priorly.errors import InputError
 from priorly.fitting.families.tally import NOTHING, Sums, Tally
-from priorly.frames.arrays import LARGEST, Floats, frozen, refuse_infinite
+from priorly.frames.arrays import LARGEST, Floats, frozen, is_missing, refuse_infinite
 from priorly.frames.tables import Table, column_numbers, is_table, wrapped
 from priorly.statistics.moments import Moments, moments
 
@@ -161,14 +161,10 @@ def _coded(column: Any) -> tuple[Floats, list[Any]]:
     places: dict[Any, int] = {}
     labels = listed(column)
     codes = [
-        math.nan if _blank(label) else places.setdefault(label, len(places))
+        math.nan if is_missing(label) else places.setdefault(label, len(places))
         for label in map(as_outcome, labels.tolist() if isinstance(labels, np.ndarray) else labels)
     ]
     return np.array(codes, float), list(places)
-
-
-def _blank(label: Any) -> bool:
-    return label is None or type(label).__name__ == "NAType" or label != label
 
 
 def _mark(mark: Any, name: str, values: Floats) -> Floats | None:
