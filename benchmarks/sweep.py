@@ -151,7 +151,7 @@ def beliefs(table, raw):
     yield "update, conjugate", lambda: pr.update(pr.Gamma(1, 1), pr.Poisson, raw["count"]), ["count"]
     yield "update, numerical", lambda: pr.update(prior, lambda at: pr.StudentT(4, at, 3), waits).sd, ["wait"]
     theirs = {"SciPy": lambda: (stats.Normal(mu=5, sigma=3) ** 2).cdf(waits)}
-    yield "transform, then cdf", lambda: pr.transform(prior, "x^2").cdf(waits), theirs
+    yield "transform, then cdf", lambda: pr.transform(pr.Normal(5, 3), "x^2").cdf(waits), theirs
     yield (
         "Samples' interval",
         lambda: pr.Samples(waits).interval(),
@@ -172,9 +172,9 @@ def fits(table, raw):
     censored = stats.CensoredData.right_censored(cut, over)
     theirs = {"SciPy": lambda: stats.weibull_min.fit(censored, floc=0)}
     yield "fit censored", lambda: pr.fit(pr.Weibull, cut, right_censored=over).params, theirs
-    start, points = {"low": 0, "high": 8, "middle": 4, "slope": 1}, (table["dose"], table["response"])
+    start = {"low": 0, "high": 8, "middle": 4, "slope": 1}
     theirs = {"SciPy": lambda: optimize.curve_fit(logistic, *arrays(table, "dose", "response"), [*start.values()])}
-    yield "fit_curve", lambda: pr.fit_curve(logistic, *points, start).stderr, theirs
+    yield "fit_curve", lambda: pr.fit_curve(logistic, table["dose"], table["response"], start).stderr, theirs
 
     def with_uncertainties():
         wait, share = (unumpy.uarray(*arrays(table, name, f"{name}_sd")) for name in ("wait", "share"))
@@ -238,14 +238,23 @@ def commands(table, raw):
             yield f"`{f'priorly {words[0]} {marks}'.strip()}`", partial(run, command), script
 
 
-def best_time(job):
-    """The least of some calls after a first one. A slow job gets fewer."""
+def turn(job):
+    """The times of some calls in a row. A slow job gets just one."""
     times = []
-    while len(times) < 2 or (len(times) < 30 and sum(times) < 0.15):
+    while len(times) < 20 and sum(times) < 0.02:
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)
-    return min(times)
+    return times
+
+
+def best_times(ours, theirs):
+    """The least time of each after a first call, taken in turn, so that a busy moment slows both alike."""
+    ours(), theirs()
+    turns, end = [], time.perf_counter() + 0.3
+    while not turns or (len(turns) < 5 and time.perf_counter() < end):
+        turns.append((min(turn(ours)), min(turn(theirs))))
+    return np.min(turns, axis=0)
 
 
 def cells(jobs, raw, words):
@@ -259,8 +268,8 @@ def cells(jobs, raw, words):
                 text = pl.DataFrame({column: raw[column] for column in peers}).write_csv().encode()
                 peers = {"(a read)": lambda text=text: pl.read_csv(io.BytesIO(text))}
             ((peer, theirs),) = peers.items()
-            seconds = best_time(ours)
-            found[name] = min(found.get(name, (np.inf,)), (best_time(theirs) / seconds, seconds, peer))
+            seconds, yardstick = best_times(ours, theirs)
+            found[name] = min(found.get(name, (np.inf,)), (yardstick / seconds, seconds, peer))
     return found
 
 
