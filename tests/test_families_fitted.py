@@ -348,3 +348,21 @@ def test_parameters_that_act_only_through_their_sum_are_undetermined():
     fit = pr.fit(lambda a, b: pr.Normal(a + b, 1), readings, start={"a": 1, "b": 1})
     assert sum(fit.params.values()) == approx(readings.mean())
     assert fit.stderr == {"a": math.inf, "b": math.inf}
+
+
+@pytest.mark.parametrize("size", [50, 1003, 140_001])
+@pytest.mark.parametrize(("unit", "spread"), [(1, 1), (1e9, 0.1), (1e-40, 5), (3, 1e-9)])
+def test_the_sums_of_logarithms_keep_their_digits(size, unit, spread):
+    y = unit * np.random.default_rng(size).lognormal(0, spread, size)
+    logs = np.log1p((y - unit) / unit) if spread < 1 else np.log(y / unit)
+    found = pr.fit(pr.LogNormal, y).params
+    assert found["log_mean"] == approx(math.fsum(logs) / size + math.log(unit), abs=1e-13)
+    assert found["log_sd"] == approx(logs.std(), rel=1e-10 if spread > 1e-6 else 1e-7, abs=0)
+    if spread > 1e-6:
+        assert pr.fit(pr.Gamma, y).params["shape"] == approx(stats.gamma.fit(y / unit, floc=0)[0], rel=1e-9)
+
+
+@pytest.mark.parametrize("family", [pr.Normal, pr.Gamma, pr.Exponential, pr.Weibull, pr.Beta])
+def test_readings_too_small_to_square_are_refused(family):
+    with pytest.raises(pr.InputError, match="change their unit"):
+        pr.fit(family, [1e-200, 2e-200, 4e-200])

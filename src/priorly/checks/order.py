@@ -10,7 +10,16 @@ from priorly.statistics.serial import plain_memory
 FALSE_ALARMS = 2e-4
 CORRELATION = 0.15  # a smaller one changes an error bar by less than a sixth
 FEWEST = 18  # no shorter series can be correlated beyond chance
-STRETCHES, STRETCH = 16, 256  # a long series is judged by this many stretches of this length
+_STRETCHES, _STRETCH = 16, 256  # a long series is judged by this many stretches of this length
+
+
+def stretches(values: NDArray[Any]) -> NDArray[Any]:
+    """The rows by which a series is judged: a short one itself, or a copy of evenly spaced runs."""
+    if len(values) <= _STRETCHES * _STRETCH:
+        return values
+    spacing, each = len(values) // _STRETCHES, values.shape[1:]
+    runs = values[len(values) % _STRETCHES :].reshape(_STRETCHES, spacing, *each)
+    return runs[:, (spacing - _STRETCH) // 2 :][:, :_STRETCH].copy().reshape(-1, *each)
 
 
 def judge_order(values: NDArray[Any], name: str) -> tuple[str, ...]:
@@ -21,9 +30,7 @@ def judge_order(values: NDArray[Any], name: str) -> tuple[str, ...]:
     >>> judge_order(np.sin(np.arange(100) / 5), "the readings")[0][:58]
     'The readings are not independent: their autocorrelation is'
     """
-    if len(values) > STRETCHES * STRETCH:
-        starts = np.arange(STRETCHES) * (len(values) - STRETCH) // (STRETCHES - 1)
-        values = np.concatenate([values[start : start + STRETCH] for start in starts])
+    values = stretches(values)
     values = values[np.isfinite(values)].astype(float, copy=False)
     if (count := len(values)) < FEWEST:
         return ()

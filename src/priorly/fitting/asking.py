@@ -75,6 +75,8 @@ class Asked(NamedTuple):
             raise InputError("there is nothing to fit: name the free parameters in start, or take one out of fixed")
         for name in (self.start.keys() | self.bounds.keys()) - own.keys():
             raise unknown("free parameter", name, own)
+        if not (self.start or self.bounds) and self.priors is None and all(map(_starts_inside, own.values())):
+            return own
         supports, found, at = self.prior(own).supports() if self.priors is not None else {}, {}, 0
         for name, parameter in own.items():
             places = range(at, at := at + len(parameter.starts))
@@ -126,6 +128,10 @@ def _starts(name: str, start: Any, parameter: Parameter) -> tuple[float, ...]:
     if values.ndim > 1 or values.size not in (1, size):
         raise InputError(f"start[{name!r}] has {values.size} values, but there are {size} to fit")
     return tuple(np.broadcast_to(values, size).tolist())
+
+
+def _starts_inside(parameter: Parameter) -> bool:
+    return parameter.low < min(parameter.starts) and max(parameter.starts) < parameter.high
 
 
 def _inside(value: float, low: float, high: float) -> float:

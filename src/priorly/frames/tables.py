@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -16,18 +17,28 @@ if TYPE_CHECKING:
     import polars as pl
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "n.a.", "\\n", *"-\u2013\u2014?.", "--")
+_PLAIN, _SHORT = (np.dtype(np.float64), np.dtype(np.int64)), 2000
 
 
 def is_table(data: Any) -> bool:
-    if type(data) in (np.ndarray, list):
+    if type(data) in (np.ndarray, list) or _series_of(data):
         return False
-    return isinstance(data, Mapping) or _own_kind(data) is not None or nw.dependencies.is_into_dataframe(data)
+    return bool(_frame_of(data)) or isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data)
 
 
-def _own_kind(data: Any) -> "FrameKind | None":
-    """The two usual frames are read directly, since wrapping one takes longer than a small job does."""
-    library = type(data).__module__.partition(".")[0] if type(data).__name__ == "DataFrame" else ""
-    return FrameKind("pandas", data.index) if library == "pandas" else FrameKind() if library == "polars" else None
+@cache
+def _usual_library(kind: Any, name: str) -> str:
+    """The frames and series of pandas and Polars are read directly, since wrapping one takes as long as a small job."""
+    library = kind.__module__.partition(".")[0]
+    return library if kind.__name__ == name and library in ("pandas", "polars") else ""
+
+
+def _series_of(column: Any) -> str:
+    return _usual_library(column.__class__, "Series")
+
+
+def _frame_of(data: Any) -> str:
+    return _usual_library(data.__class__, "DataFrame")
 
 
 def plain_name(name: Any) -> str:
@@ -36,6 +47,8 @@ def plain_name(name: Any) -> str:
 
 def match_name(name: Any, names: list[Any]) -> Any:
     """The one of `names` that is `name`, or else is so but for case and surrounding spaces."""
+    if names.count(name) == 1:
+        return names[names.index(name)]
     found = [other for other in names if other == name]
     found = found or [other for other in names if plain_name(other) == plain_name(name)]
     if not found:
@@ -66,10 +79,10 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self._columns: Any = data
-        if isinstance(data, Mapping):
-            self.names, self.kind = list(data), FrameKind()
-        elif kind := _own_kind(data):
-            self.names, self.kind = data.columns if kind.index is None else data.columns.tolist(), kind
+        if (library := _frame_of(data)) == "pandas":
+            self.names, self.kind = data.columns.tolist(), FrameKind("pandas", data.index)
+        elif library or isinstance(data, Mapping):
+            self.names, self.kind = data.columns if library else list(data), FrameKind()
         else:
             try:
                 self._columns = frame = nw.from_native(data, eager_only=True)
@@ -82,10 +95,11 @@ class Table:
         """A column's name as the table spells it."""
         return match_name(name, self.names)
 
-    def _column(self, name: Any) -> Any:
+    def column(self, name: Any) -> Any:
+        """A column as the table holds it."""
         name = self.name(name)
         column = self._columns[name] if not isinstance(self._columns, nw.DataFrame) else self._columns.get_column(name)
-        if isinstance(column, (str, Mapping)) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
+        if not is_column(column):
             raise InputError(f"column {name!r} must be a sequence with one value for each row")
         self._first = first, rows = self._first or (name, len(column))
         if len(column) != rows:
@@ -94,11 +108,11 @@ class Table:
 
     def numbers(self, name: Any) -> NDArray[Any]:
         """A column as numbers, with NaN for blanks. Plain numbers are not copied."""
-        return column_numbers(self._column(name), f"column {self.name(name)!r}")
+        return column_numbers(self.column(name), f"column {self.name(name)!r}")
 
     def kept(self, name: Any) -> Any:
         """A column as it came, safe from later changes to the table."""
-        column = wrapped(self._column(name))
+        column = wrapped(self.column(name))
         if isinstance(self._columns, Mapping):
             return nw.from_native(
                 as_polars(column.copy() if isinstance(column, np.ndarray) else column), series_only=True
@@ -109,8 +123,16 @@ class Table:
 
     def values(self, name: Any) -> Any:
         """A column as a Narwhals series, an array of plain numbers, or the sequence that a dict holds."""
-        column = self._column(name)
+        column = self.column(name)
         return wrapped(column) if (values := plain_numbers(column)) is None else values
+
+
+def is_column(column: Any) -> bool:
+    if _series_of(column):
+        return True
+    return (
+        not isinstance(column, (str, Mapping, set)) and hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1
+    )
 
 
 def wrapped(column: Any) -> Any:
@@ -122,14 +144,28 @@ def wrapped(column: Any) -> Any:
 
 def plain_numbers(column: Any) -> NDArray[Any] | None:
     """The array in a series of the usual floats or whole numbers, which needs no wrapping. Otherwise None."""
-    if type(column).__name__ != "Series" or (kind := str(column.dtype).lower()) not in ("float64", "int64"):
+    if not _series_of(column):
+        return None
+    if isinstance(kind := column.dtype, np.dtype):
+        return column.values if kind in _PLAIN else None
+    if (name := str(kind).lower()) not in ("float64", "int64"):
         return None
     values = column.to_numpy()
-    return values if values.dtype.kind == kind[0] else None
+    return values if values.dtype == name else None
+
+
+def short_text(column: Any) -> list[Any] | None:
+    """The cells of a list or series that may be text, if they are so few that Python is through them before Polars."""
+    if type(column) is list:
+        return column if len(column) <= _SHORT else None
+    short = _series_of(column) and len(column) <= _SHORT
+    return column.to_list() if short and str(column.dtype).lower() in ("str", "string", "object") else None
 
 
 def column_numbers(column: Any, name: str) -> NDArray[Any]:
     """A series or any sequence as numbers."""
+    if type(column) is np.ndarray:
+        return as_numbers(column, name)
     if (values := plain_numbers(column)) is not None:
         return values.astype(float, copy=False)
     if not isinstance(column := wrapped(column), nw.Series):

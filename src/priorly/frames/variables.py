@@ -2,9 +2,10 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -13,7 +14,16 @@ from numpy.typing import NDArray
 
 from priorly.errors import InputError
 from priorly.frames.arrays import Indices, as_numbers, refuse_infinite
-from priorly.frames.tables import Table, as_polars, column_numbers, is_table, wrapped
+from priorly.frames.tables import (
+    Table,
+    as_polars,
+    column_numbers,
+    is_column,
+    is_table,
+    plain_numbers,
+    short_text,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     import polars as pl
@@ -42,8 +52,11 @@ class Variable:
 
 def read_variable(column: Any, name: str) -> Variable:
     """Any library's series, an array or a list. Text and categories are labels, whatever they spell."""
-    column = as_series(column)
-    if isinstance(column, (str, Mapping, set)) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
+    if (values := plain_numbers(column)) is not None:
+        return _numbers(values, name)
+    if (cells := short_text(column)) and _all_text(cells):
+        return _read_cells(cells, name)
+    if not is_column(column := as_series(column)):
         raise InputError(f"{name} must be one column: a sequence with a value for each row")
     if isinstance(column, nw.Series):
         return _read_series(column, name)
@@ -74,7 +87,7 @@ def as_table(data: Any, name: str) -> Table:
 
 
 def read_column(table: Table, name: Any) -> Variable:
-    return read_variable(table.values(name), f"column {table.name(name)!r}")
+    return read_variable(table.column(name), f"column {table.name(name)!r}")
 
 
 def complete_rows(variables: Sequence[Variable]) -> Indices:
@@ -85,7 +98,7 @@ def complete_rows(variables: Sequence[Variable]) -> Indices:
             raise InputError(f"{first.name} has {len(first):,} rows, but {other.name} has {len(other):,}")
         if other.blank.all():
             raise InputError(f"{other.name} has no values")
-    blank = np.logical_or.reduce([each.blank for each in variables])
+    blank = reduce(np.logical_or, (each.blank for each in variables))
     if blank.all():
         raise InputError(f"no row has a value in all of {', '.join(each.name for each in variables)}")
     return np.flatnonzero(~blank)
@@ -93,6 +106,12 @@ def complete_rows(variables: Sequence[Variable]) -> Indices:
 
 def _all_numbers(cells: Any) -> bool:
     return all(issubclass(kind, (numbers.Complex, np.bool_)) for kind in set(map(type, cells)))
+
+
+def _all_text(cells: list[Any]) -> bool:
+    """Whether some are text, and any others blank."""
+    kinds = set(map(type, cells))
+    return str in kinds and (len(kinds) == 1 or all(type(c) is str or c is None or _is_blank(c) for c in cells))
 
 
 def _is_blank(cell: Any) -> bool:
@@ -152,12 +171,19 @@ def _as_labels(distinct: list[Any]) -> list[str]:
     return labels
 
 
-def _read_text(array: NDArray[np.str_], name: str) -> Variable:
-    """NumPy's text, which Polars would take in one cell at a time."""
-    labels = _as_labels((distinct := np.unique(array)).tolist())
+def _read_cells(cells: list[Any], name: str) -> Variable:
+    labels = _as_labels(sorted(cell for cell in set(cells) if type(cell) is str))
     places = {label: place for place, label in enumerate(labels)}
-    codes = np.array([places.get(label, -1) for label in distinct.tolist()], int)[np.searchsorted(distinct, array)]
+    codes = np.array([places.get(cell, -1) for cell in cells], int)
     return Variable(name, np.maximum(codes, 0), codes < 0, labels)
+
+
+def _read_text(array: NDArray[np.str_], name: str) -> Variable:
+    """NumPy's text, which Polars would take in one cell at a time. A few rows usually have all the labels."""
+    distinct = np.unique(array[:: len(array) // 500 + 1])
+    if (unseen := distinct[at := np.searchsorted(distinct[:-1], array)] != array).any():
+        at = np.searchsorted(distinct := np.union1d(distinct, array[unseen]), array)
+    return _read_cells(distinct.tolist(), name).take(at)
 
 
 def _labels(column: "pl.Series", name: str) -> Variable:

@@ -6,7 +6,7 @@ as in Pearson's test. A number's come at doubling scales, so that a slope is fou
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +70,13 @@ class _Margin:
         return (below * (1 - below)) @ self._gaps, (upper * (2 * lower.cumsum(axis=1) - lower)).sum(axis=1)
 
 
+@lru_cache(maxsize=32)
+def _graded(totals: tuple[int, ...], components: int) -> _Margin:
+    """Numbers without ties fill their cells alike, so every such column of one length has the same margin."""
+    shares = np.array(totals) / sum(totals)
+    return _Margin(shares, contrasts(shares, components))
+
+
 def judge_table(counts: Counts, numeric: tuple[bool, bool], rng: np.random.Generator) -> Finding:
     """The dependence between the rows and the columns of one table."""
     tables = RandomTables(counts.sum(axis=1)[None], counts.sum(axis=0)[None], np.zeros(1, int))
@@ -99,13 +106,10 @@ class _Test:
         self.count, self.expected = int(totals[0].sum()), chance.expected()
         self.sizes = self.expected.sum(axis=(1, 2))
         self.scales = _scales(self.count, [len(each) for each in totals], numeric)
-        self.first = self.second = self._margin(totals[0], numeric[0])
-        if numeric[0] != numeric[1] or not np.array_equal(*totals):
-            self.second = self._margin(totals[1], numeric[1])
+        self.first, self.second = map(self._margin, totals, numeric)
 
     def _margin(self, totals: Counts, numeric: bool) -> _Margin:
-        shares = totals / self.count
-        return _Margin(shares, contrasts(shares, self.scales[-1]) if numeric else None)
+        return _graded(tuple(totals.tolist()), self.scales[-1]) if numeric else _Margin(totals / self.count, None)
 
     def statistics(self, tables: Counts) -> Floats:
         """For tables (draws, regions, rows, columns), the sums of squares at each scale: pooled, and by region."""

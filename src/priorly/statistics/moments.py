@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 _BLOCK = 10_000  # numbers at a time, which stay in the cache, and for which BLAS wakes no threads
 _COMPILED, _SHARE = 1 << 18, 1 << 20  # numbers that are worth the wait for Numba, and a thread
 _CHUNK, _WIDEST_COMPILED = 256, 24
+ONES = np.ones(_BLOCK)  # BLAS adds a block up more quickly than NumPy does
 
 
 class Moments(NamedTuple):
@@ -56,9 +57,7 @@ def _jittered(count: int) -> Floats:
 
 def _sums(shift: Any, values: Floats) -> tuple[Any, Any]:
     deviations = values - shift
-    return np.add.reduce(deviations) if values.ndim == 1 else np.ones(
-        len(values)
-    ) @ deviations, deviations.T @ deviations
+    return ONES[: len(values)].dot(deviations), deviations.T.dot(deviations)
 
 
 def _blocked_sums(shift: Any, values: Floats) -> Any:

@@ -82,7 +82,7 @@ def rank_families(data: Any, **options: Any) -> Ranking:
         raise next(
             (each for each in refusals if each.row is None), InputError("no family can be fitted to the readings")
         )
-    coarse = "Poisson" in fits and not readings.censored and readings.moments.cov < _COARSE**2
+    coarse = "Poisson" in fits and not readings.censored and readings.sums.moments.cov < _COARSE**2
     aic = {name: _rounded_aic(fit, readings) if coarse else fit.aic for name, fit in fits.items()}
     if aic.get("Uniform", -math.inf) > min(each for name, each in aic.items() if name != "Uniform") - _UNIFORM_LEAD:
         del aic["Uniform"]

@@ -52,32 +52,32 @@ def _normal(known: Known, summary: Moments, names: tuple[str, str]) -> Guess:
 
 
 def _exponential(known: Known) -> Guess:
-    count, mean, _ = known.sums.moments
-    exposure = count * mean + known.above.total(lambda x: np.maximum(x, 0))
+    count = known.sums.count
+    exposure = count * known.sums.mean + known.above.total(lambda x: np.maximum(x, 0))
     return Guess([count / exposure], np.array([[count / exposure**2]])) if exposure else Guess([1.0])
 
 
 def _poisson(known: Known) -> Guess:
-    count, mean, _ = known.sums.moments
+    count, mean = known.sums.count, known.sums.mean
     return Guess([mean], np.array([[mean / count or math.nan]]))
 
 
 def _binomial(known: Known) -> Guess:
-    (count, mean, _), tries = known.sums.moments, known.fixed.get("n", 1)
+    count, mean, tries = known.sums.count, known.sums.mean, known.fixed.get("n", 1)
     p = min(max(mean / tries, 0), 1)
     return Guess([tries, p][-1 - ("n" in known.fixed) :], np.array([[p * (1 - p) / (count * tries) or math.nan]]))
 
 
 def _uniform(known: Known) -> Guess:
     """The errors are those of the least and the greatest reading, as the likelihood has a corner and no curvature."""
-    values, fixed, count = known.sums.tally.values, known.fixed, known.sums.moments.total
-    low, high = fixed.get("low", values.min()), fixed.get("high", values.max())
+    (least, greatest), fixed, count = known.sums.ends, known.fixed, known.sums.count
+    low, high = fixed.get("low", least), fixed.get("high", greatest)
     cov = (high - low) ** 2 / (count + 1) ** 2 / (count + 2) * np.array([[count, 1], [1, count]])
     return Guess([low, high], (cov[:1, :1] if fixed else cov) if low < high else None)
 
 
 def _gamma(known: Known) -> Guess:
-    (count, mean, _), fixed = known.sums.moments, known.fixed
+    count, mean, fixed = known.sums.count, known.sums.mean, known.fixed
     if "shape" in fixed:
         rate = fixed["shape"] / mean
         return Guess([fixed["shape"], rate], np.array([[rate * rate / (count * fixed["shape"])]]))
@@ -125,7 +125,7 @@ def _beta(known: Known) -> Guess:
 
 def _weibull(known: Known) -> Guess:
     """Given the shape, the scale has a closed form. That leaves one equation, in which each pass takes one exp."""
-    (count, _, _), fixed = known.sums.moments, known.fixed
+    count, fixed = known.sums.count, known.fixed
     tallies = known.sums.tally, known.above.at(known.above.values > 0)
     top = max(float(tally.values.max(initial=0)) for tally in tallies)
     logs = [Tally(np.log(block.values / top), block.counts) for tally in tallies for block in tally.blocks()]

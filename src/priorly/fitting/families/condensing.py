@@ -30,7 +30,7 @@ def check_support(family: Any, support: tuple[float, float], readings: Readings)
         return (values <= low) | (values >= high) if open_ended else (values < low) | (values > high)
 
     counting = issubclass(family, Count)
-    sound = not len(exact) or not (outside(exact.min()) or (high < math.inf and outside(exact.max())))
+    sound = not len(exact) or not any(map(outside, readings.sums.ends))
     if sound and not readings.censored and not (counting and (np.floor(exact) != exact).any()):
         return
     values, _, sides = readings.rows
@@ -65,7 +65,7 @@ def _log_normal(sums: Sums) -> Tally:
 
 
 def _gamma(sums: Sums) -> Tally:
-    (total, mean, _), gap = sums.moments, max(sums.log_gap, 0)
+    total, mean, gap = sums.count, sums.mean, max(sums.log_gap, 0)
     larger = 1 + math.sqrt(-math.expm1(-2 * gap))
     smaller = mean * math.exp(-2 * gap) / larger
     return _pair(smaller, mean * larger, total) if smaller > 1e-200 else _own(sums)
@@ -76,7 +76,7 @@ def _beta(sums: Sums) -> Tally:
     if min(near, far, 1 - near - far) < 1e-3:  # the two would round too coarsely
         return _own(sums)
     larger = (1 + near**2 - far**2 + math.sqrt((1 - (near + far) ** 2) * (1 - (near - far) ** 2))) / 2
-    return _pair(near**2 / larger, larger, sums.moments.total)
+    return _pair(near**2 / larger, larger, sums.count)
 
 
 def _own(sums: Sums) -> Tally:
@@ -86,12 +86,11 @@ def _own(sums: Sums) -> Tally:
 
 
 def _counted(sums: Sums) -> Tally:
-    tally = sums.tally
-    low, high = tally.values.min(), tally.values.max()
+    tally, (low, high) = sums.tally, sums.ends
     if high - low > 4 * len(tally.values):
         return tally.distinct()
     counts = np.bincount((tally.values - low).astype(np.intp), tally.counts)
-    return Tally(low + np.flatnonzero(counts), counts[counts > 0].astype(float))
+    return Tally(np.flatnonzero(counts).astype(float) + low, counts[counts > 0].astype(float))
 
 
 _STAND_INS: dict[type, Callable[[Sums], Tally]] = {
@@ -99,8 +98,8 @@ _STAND_INS: dict[type, Callable[[Sums], Tally]] = {
     LogNormal: _log_normal,
     Gamma: _gamma,
     Beta: _beta,
-    Exponential: lambda sums: _pair(sums.moments.mean, sums.moments.mean, sums.moments.total),
-    Uniform: lambda sums: _pair(sums.tally.values.min(), sums.tally.values.max(), sums.moments.total),
+    Exponential: lambda sums: _pair(sums.mean, sums.mean, sums.count),
+    Uniform: lambda sums: _pair(*sums.ends, sums.count),
 }
 
 

@@ -13,6 +13,7 @@ from priorly.beliefs.families import Beta, Gamma, Uniform
 from priorly.beliefs.family import CHANCE, POSITIVE, REAL, Family
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
+from priorly.beliefs.normal import Normal
 from priorly.beliefs.table import Table
 from priorly.errors import InputError
 from priorly.fitting.asking import Asked, Signature
@@ -29,9 +30,9 @@ from priorly.fitting.families.vectors import NormalRows
 from priorly.fitting.probing import probed
 from priorly.fitting.search import climb
 from priorly.frames.arrays import number
-from priorly.statistics.moments import moments
 from priorly.statistics.parameters import Parameter
 
+_TINY = 1e-150
 _NARROWEST = 1e8  # beyond this shape, the terms of a log density cancel to a few digits
 
 
@@ -42,7 +43,7 @@ def fit_family(family: Any, data: Any, asked: Asked, **options: Any) -> SampleFi
     if family not in GUESSES:
         raise InputError(f"{family.__name__} has no parameters that are known to fit; pass a function that makes one")
     asked.check(Signature(family.rules, ()))
-    return fit_readings(family, read(data, vectors=False, **options), asked)
+    return fit_readings(family, read(data, vectors=False, normal=family is Normal, **options), asked)
 
 
 def fit_readings(family: Any, readings: Readings, asked: Asked) -> SampleFit:
@@ -107,19 +108,27 @@ def _support(family: Any, fixed: dict[str, float]) -> tuple[float, float]:
 
 
 def _guess(family: Any, readings: Readings, fixed: dict[str, float], priors: Any, free: int) -> Guess:
-    exact, summary, above = readings.exact, readings.moments, readings.above
+    exact, sums, above = readings.exact, readings.sums, readings.above
     if priors is None and not exact.size and not (readings.below.size and above.size):
         raise InputError(f"every reading of {readings.name} is censored, so the likelihood has no maximum; add a prior")
     survivors = family in TAKE_SURVIVORS and not readings.below.size
-    varied = summary.cov > 0 or (survivors and above.values.max(initial=0) > summary.mean)
+    varied = (family is Normal and sums.moments.cov > 0) or _vary(readings, refuse_tiny=not fixed)
+    varied = varied or (survivors and above.values.max(initial=0) > sums.ends[0])
     spread_needed = family is Beta or free > 1
     if exact.size and (varied or not spread_needed) and (survivors or not readings.censored):
-        guess = GUESSES[family](Known(readings.sums, fixed, priors, above))
+        guess = GUESSES[family](Known(sums, fixed, priors, above))
         return guess if priors is None or family in TAKE_PRIORS else Guess(guess.values)
     if free > 1 and not readings.censored and priors is None:
-        fault = "has only one reading" if len(exact.values) == 1 else f"is constant, at {summary.mean:g}"
+        fault = "has only one reading" if len(exact.values) == 1 else f"is constant, at {sums.ends[0]:g}"
         raise InputError(f"{readings.name} {fault}, so it tells nothing of the spread; fix that, or give it a prior")
     return Guess(GUESSES[family](_as_if_exact(family, readings, fixed)).values)
+
+
+def _vary(readings: Readings, refuse_tiny: bool) -> bool:
+    least, greatest = readings.sums.ends
+    if refuse_tiny and 0 < max(-least, greatest) < _TINY:
+        raise InputError(f"{readings.name} holds only numbers under {_TINY:g}, too small to square; change their unit")
+    return greatest - least > 1e-10 * _TINY
 
 
 def _as_if_exact(family: Any, readings: Readings, fixed: dict[str, float]) -> Known:
@@ -129,7 +138,7 @@ def _as_if_exact(family: Any, readings: Readings, fixed: dict[str, float]) -> Kn
     values = values[(values > low) & (values < high)]
     if len(values) == 0 or values.min() == values.max():
         values = (values[0] if len(values) and values[0] else 0.5) * np.array([0.5, 1.0])
-    return Known(Sums(Tally(values), moments(values)), fixed)
+    return Known(Sums(Tally(values)), fixed)
 
 
 def _parameter(family: Any, name: str, guess: Guess, readings: Readings) -> Parameter:

@@ -13,7 +13,7 @@ from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import Normal
 from priorly.beliefs.table import Table
-from priorly.checks.order import STRETCH, STRETCHES, judge_order
+from priorly.checks.order import judge_order, stretches
 from priorly.errors import InputError
 from priorly.fitting.families.condensing import condensed
 from priorly.fitting.families.judging import judge_shape
@@ -22,7 +22,7 @@ from priorly.fitting.families.tally import Tally
 from priorly.frames.arrays import Floats, frozen
 from priorly.statistics.moments import spread_evenly
 
-_SAMPLE = 1 << 13
+_SAMPLE, _NEIGHBOURS = 1 << 13, 8
 
 
 class Independent:
@@ -37,9 +37,7 @@ class Independent:
         )
         self._rows = self.excerpt = self._runs = readings.rows
         if readings.long:
-            self.excerpt = readings.rows.at(spread_evenly(len(self), _SAMPLE))
-            firsts = np.arange(STRETCHES) * (len(self) - STRETCH) // (STRETCHES - 1)
-            self._runs = readings.rows.at((firsts[:, None] + np.arange(STRETCH)).ravel())
+            self.excerpt, self._runs = readings.rows.changed(_excerpt), readings.rows.changed(stretches)
 
     def _condensed(self, family: type, readings: Readings) -> Any:
         return condensed(family, readings)
@@ -116,11 +114,18 @@ class Independent:
         return frozen(scores if sides is None else np.where(sides == 0, scores, math.nan)), ()
 
     def _unchanged_rows(self) -> Rows:
-        if self._rows is not self.excerpt:
-            now = self._rows.values[spread_evenly(len(self), _SAMPLE)]
-            if not np.array_equal(now, self.excerpt.values, equal_nan=True):
-                raise InputError("the data have been changed since the fit, which was too long to keep a copy of them")
+        long = self._rows is not self.excerpt
+        if long and not np.array_equal(_excerpt(self._rows.values), self.excerpt.values, equal_nan=True):
+            raise InputError("the data have been changed since the fit, which was too long to keep a copy of them")
         return self._rows
+
+
+def _excerpt(rows: Any) -> Any:
+    """Evenly spread rows. They come a few neighbours at a time, which memory delivers together."""
+    runs = rows[: len(rows) - len(rows) % _NEIGHBOURS].reshape(-1, _NEIGHBOURS, *rows.shape[1:])
+    chosen = spread_evenly(len(runs), _SAMPLE // _NEIGHBOURS)
+    found = runs.take(chosen, axis=0) if runs.flags.c_contiguous else runs[chosen]  # `take` would copy them all
+    return found.reshape(-1, *rows.shape[1:])
 
 
 def _thinned(tally: Tally, share: float) -> Tally:

@@ -10,7 +10,6 @@ from priorly.errors import InputError
 from priorly.fitting.families.tally import NOTHING, Sums, Tally
 from priorly.frames.arrays import LARGEST, Floats, frozen, is_missing, refuse_infinite
 from priorly.frames.tables import Table, column_numbers, is_table, wrapped
-from priorly.statistics.moments import Moments, moments
 
 KEPT = 1 << 16  # rows; more are not copied
 
@@ -23,12 +22,12 @@ class Rows(NamedTuple):
     sides: Any  # -1 for a reading that is known only to lie below its value, 1 above, else 0; None if all are 0
 
     def at(self, rows: Any) -> Self:
-        return self._each(lambda part: part[rows])
+        return self.changed(lambda part: part[rows])
 
     def copy(self) -> Self:
-        return self._each(lambda part: frozen(part.copy()))
+        return self.changed(lambda part: frozen(part.copy()))
 
-    def _each(self, change: Callable[[Any], Any]) -> Self:
+    def changed(self, change: Callable[[Any], Any]) -> Self:
         counts, sides = (None if part is None else change(part) for part in (self.counts, self.sides))
         return type(self)(change(self.values), counts, sides)
 
@@ -46,7 +45,9 @@ class Rows(NamedTuple):
 class Readings:
     """What a fit needs of the data. Long data are looked at where they lie, and not copied."""
 
-    def __init__(self, rows: Rows, names: tuple[str, ...] | None, outcomes: list[Any] | None = None) -> None:
+    def __init__(
+        self, rows: Rows, names: tuple[str, ...] | None, outcomes: list[Any] | None = None, normal: bool = False
+    ) -> None:
         """`names` are the columns'. Readings that are labels come as their places among the `outcomes`."""
         self.names, self.outcomes, self.long = names, outcomes, len(rows.values) > KEPT
         self.name = f"column {names[0]!r}" if names and len(names) == 1 else "data"
@@ -54,14 +55,18 @@ class Readings:
         self.exact, self.below, self.above, self.missing = Tally(self.rows.values), NOTHING, NOTHING, 0
         if not rows.values.size:
             raise InputError(f"{self.name} has no readings")
+        self.sums = Sums(self.exact)
+        if rows.counts is not None or rows.sides is not None or not self._reach(normal) < LARGEST:
+            self._sort_out()
+
+    def _reach(self, normal: bool) -> float:
+        """A bound on the readings' sizes, or NaN if one is blank, from a pass that the family needs anyway."""
+        if not normal:
+            return max(-self.sums.ends[0], self.sums.ends[1])
         with np.errstate(all="ignore"):
-            plain = rows.counts is None and rows.sides is None
-            self.moments = moments(self.rows.values) if plain else Moments(0, math.nan, math.nan)
-            # The one pass that gives the moments also shows whether any reading is blank or too large.
-            reach = abs(self.moments.mean) + (len(rows.values) * abs(self.moments.cov)) ** 0.5
-            if not (np.max(reach) if rows.values.ndim > 1 else reach) < LARGEST:
-                self._sort_out()
-        self.sums = Sums(self.exact, self.moments)
+            count, mean, cov = self.sums.moments
+            reach = abs(mean) + (count * abs(cov)) ** 0.5
+        return reach.max() if reach.ndim else reach
 
     def _sort_out(self) -> None:
         refuse_infinite(self.rows.values, self.name)
@@ -69,8 +74,7 @@ class Readings:
         self.missing = int(np.isnan(self.rows.values).reshape(len(self.rows.values), -1).all(axis=1).sum())
         if not self.size:
             raise InputError(f"{self.name} has no readings: every row is blank or has a count of 0")
-        if len(self.exact.values):
-            self.moments = moments(*self.exact)
+        self.sums = Sums(self.exact)
 
     @property
     def censored(self) -> bool:
@@ -93,19 +97,23 @@ def read(
     vectors: bool,
     labels: bool = False,
     *,
+    normal: bool = False,
     measures: Any = None,
     counts: Any = None,
     left_censored: Any = None,
     right_censored: Any = None,
     **others: Any,
 ) -> Readings:
-    """Numbers, or rows of them if the belief is about `vectors`, or anything at all if its outcomes are `labels`."""
+    """Numbers, or rows of them if the belief is about `vectors`, or anything at all if its outcomes are `labels`.
+
+    A `normal` belief needs their moments, and any other their ends.
+    """
     for name in others:
         raise InputError(f"there is no option {name} for the fit of a belief; a parameter's value goes in fixed")
     marks = {"counts": counts, "left_censored": left_censored, "right_censored": right_censored}
     table = Table(data) if is_table(data) else None
-    for name in (name for name, mark in (marks | {"measures": measures}).items() if isinstance(mark, str)):
-        if table is None:
+    for name, mark in () if table else (*marks.items(), ("measures", measures)):
+        if isinstance(mark, str):
             raise InputError(f"{name} names a column, but data is not a table")
     columns, names = _columns(table, measures, marks) if table else ([wrapped(data)], _series_name(data))
     values, outcomes = _coded(columns[0]) if labels else (_numbers(columns, names, vectors), None)
@@ -114,13 +122,13 @@ def read(
         for name, mark in marks.items()
     )
     sides = None
-    if any(mask is not None and mask.any() for mask in (left, right)):
+    if (left is not None and left.any()) or (right is not None and right.any()):
         if vectors or labels:
             raise InputError("only readings that are single numbers can be censored")
         if left is not None and right is not None and (left * right).any():
             raise InputError("a reading cannot be both left_censored and right_censored", (left * right).argmax())
         sides = ((0 if right is None else right) - (0 if left is None else left)).astype(np.int8)  # type: ignore[union-attr]
-    return Readings(Rows(values, counts, sides), names, outcomes)
+    return Readings(Rows(values, counts, sides), names, outcomes, normal or vectors)
 
 
 def _series_name(data: Any) -> tuple[str, ...] | None:
@@ -128,8 +136,8 @@ def _series_name(data: Any) -> tuple[str, ...] | None:
 
 
 def _columns(table: Table, measures: Any, marks: dict[str, Any]) -> tuple[list[Any], tuple[str, ...]]:
-    used = [table.name(mark) for mark in marks.values() if isinstance(mark, str)]
     if measures is None:
+        used = [table.name(mark) for mark in marks.values() if isinstance(mark, str)]
         measures = [name for name in table.names if name not in used]
     names = [table.name(name) for name in ([measures] if isinstance(measures, str) else measures)]
     if not names:

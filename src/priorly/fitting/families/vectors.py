@@ -27,7 +27,7 @@ class Patterns(NamedTuple):
 
     @classmethod
     def of(cls, readings: Readings) -> Self:
-        (values, counts), (total, mean, cov) = readings.exact, readings.moments
+        (values, counts), (total, mean, cov) = readings.exact, readings.sums.moments
         if np.isfinite(mean).all():
             return cls(np.ones((1, len(mean)), bool), np.array([float(total)]), mean[None], cov[None])
         present = ~np.isnan(values)
