@@ -12,6 +12,7 @@ from pytest import approx
 from scipy import signal, stats
 
 import priorly as pr
+from priorly.frames.variables import read_variable
 from priorly.statistics.random_tables import RandomTables
 
 
@@ -138,11 +139,18 @@ def test_whole_numbers_too_large_for_floats_keep_their_order():
         lambda cells: pa.chunked_array([cells]).dictionary_encode(),
     ],
 )
-def test_labels_and_their_blanks_are_read_from_any_kind_of_column(make):
-    result = pr.check_independence(make(["a", "b", None, "c"] * 30), [1, 2, 9, 3] * 30)
-    assert result.n == 90 and result.strength == approx(
-        pr.check_independence(list("abc") * 30, [1, 2, 3] * 30).strength
-    )
+@pytest.mark.parametrize("times", [30, 900])
+def test_labels_and_their_blanks_are_read_from_any_kind_of_column(make, times):
+    result = pr.check_independence(make(["a", "b", None, "c"] * times), [1, 2, 9, 3] * times)
+    assert result.n == 3 * times
+    assert result.strength == approx(pr.check_independence(list("abc") * times, [1, 2, 3] * times).strength)
+
+
+def test_a_label_that_occurs_once_in_a_long_array_is_its_own():
+    cells = ["b", "d"] * 5000
+    cells[11], cells[13], cells[15] = "ace"
+    found = read_variable(np.array(cells), "a")
+    assert [found.labels[code] for code in found.values] == cells
 
 
 def test_dates_and_flags_with_blanks_count_as_numbers():

@@ -107,5 +107,6 @@ def condensed(family: type, readings: Readings) -> Tally:
     """What stands in for the readings that are not censored."""
     if not len(readings.exact.values):
         return readings.exact
-    counting = issubclass(family, Count) or readings.outcomes is not None
-    return _STAND_INS.get(family, _counted if counting else _own)(readings.sums)
+    if family in _STAND_INS:
+        return _STAND_INS[family](readings.sums)
+    return (_counted if issubclass(family, Count) or readings.outcomes is not None else _own)(readings.sums)

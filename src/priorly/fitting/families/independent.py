@@ -30,11 +30,9 @@ class Independent:
 
     def __init__(self, family: type, readings: Readings) -> None:
         self.names, self.outcomes, self.missing = readings.names, readings.outcomes, readings.missing
-        self.size = readings.exact.size  # which says how small a sample this is
+        self.size = readings.sums.count  # which says how small a sample this is
         self.exact = self._condensed(family, readings)
-        self.below, self.above = (
-            each.distinct() if len(each.values) else each for each in (readings.below, readings.above)
-        )
+        self.below, self.above = readings.below.distinct(), readings.above.distinct()
         self._rows = self.excerpt = self._runs = readings.rows
         if readings.long:
             self.excerpt, self._runs = readings.rows.changed(_excerpt), readings.rows.changed(stretches)

@@ -28,8 +28,10 @@ class Rows(NamedTuple):
         return self.changed(lambda part: frozen(part.copy()))
 
     def changed(self, change: Callable[[Any], Any]) -> Self:
-        counts, sides = (None if part is None else change(part) for part in (self.counts, self.sides))
-        return type(self)(change(self.values), counts, sides)
+        values, counts, sides = self
+        return type(self)(
+            change(values), counts if counts is None else change(counts), sides if sides is None else change(sides)
+        )
 
     def present(self) -> Any:
         blank = np.isnan(self.values)
@@ -117,10 +119,10 @@ def read(
             raise InputError(f"{name} names a column, but data is not a table")
     columns, names = _columns(table, measures, marks) if table else ([wrapped(data)], _series_name(data))
     values, outcomes = _coded(columns[0]) if labels else (_numbers(columns, names, vectors), None)
-    counts, left, right = (
-        _mark(table.values(mark) if table and isinstance(mark, str) else mark, name, values)
+    counts, left, right = [
+        None if mark is None else _mark(table.values(mark) if table and isinstance(mark, str) else mark, name, values)
         for name, mark in marks.items()
-    )
+    ]
     sides = None
     if (left is not None and left.any()) or (right is not None and right.any()):
         if vectors or labels:
@@ -175,10 +177,8 @@ def _coded(column: Any) -> tuple[Floats, list[Any]]:
     return np.array(codes, float), list(places)
 
 
-def _mark(mark: Any, name: str, values: Floats) -> Floats | None:
+def _mark(mark: Any, name: str, values: Floats) -> Floats:
     """Counts or a mask as numbers, with one for each row. It may be blank only where the reading is."""
-    if mark is None:
-        return None
     found = np.asarray(column_numbers(mark, name), float)
     if found.shape != values.shape[:1]:
         raise InputError(f"{name} must have one value for each of the {len(values):,} rows, not shape {found.shape}")

@@ -43,6 +43,8 @@ class Tally(NamedTuple):
         return sum(block.add_up(function(block.values)) for block in self.blocks(size)) if len(self.values) else 0.0
 
     def distinct(self) -> Self:
+        if not len(self.values):
+            return self
         values, which = np.unique(self.values, return_inverse=True)
         return type(self)(values, np.bincount(which, self.counts).astype(float))
 
