@@ -215,3 +215,35 @@ def test_swings_and_rounding_in_a_tail_are_not_taken_for_divergence():
 def test_skewed_inputs_are_blamed_for_their_shape_and_not_for_the_slopes():
     (concern,) = pr.propagate("2 * a", a=pr.Exponential(1)).concerns
     assert "not normal" in concern
+
+
+@pytest.mark.parametrize("g", ["exp(-x^2)", "cos(x)", "x^3 - 3*x", "(x - 1)^2"])
+def test_a_smooth_top_is_no_point_mass(g):
+    assert len(pr.transform(pr.Uniform(-1.5, 2), g).point_masses) == 0
+
+
+@pytest.mark.parametrize("g", ["(x - 0.3)^2", "1 + x/1e9 + x^3/1e12", "x + floor(x)", "sin(7*x)", "tanh(30*x)", "1/x"])
+@pytest.mark.parametrize("reaching", [False, True])
+def test_each_crossing_lies_between_neighbouring_floats(g, reaching):
+    belief = pr.transform(pr.Normal(0.5, 1), g)
+    levels = np.append(belief.sample(700, rng=0), [0, 1e-300, 1, 1.5])
+    found = belief._branches.crossings(levels, reaching)
+    above = np.greater_equal if reaching else np.greater
+    assert len(found.level) > 100 and (np.nextafter(found.before, np.inf) == found.after).all()
+    assert (
+        above(belief.g(found.before), levels[found.level]) != above(belief.g(found.after), levels[found.level])
+    ).all()
+
+
+def test_what_a_plain_function_raises_in_a_search_comes_through():
+    broken = []
+
+    def g(x):
+        return broken[0].cause if broken else float(f"{x:.17g}") ** 3
+
+    with pytest.warns(pr.UntracedWarning):
+        belief = pr.transform(pr.Normal(0, 1), g)
+    assert belief.cdf(8) == approx(pr.Normal(0, 1).cdf(2))
+    broken.append(None)
+    with pytest.raises(AttributeError, match="cause"):
+        belief.cdf(8)

@@ -8,7 +8,7 @@ import numpy as np
 
 from priorly.beliefs.belief import Belief, Curve
 from priorly.frames.arrays import Floats
-from priorly.statistics.quadrature import average
+from priorly.statistics.quadrature import average, gauss_rule
 from priorly.statistics.searching import summit
 from priorly.statistics.sobol import normal_scores
 
@@ -30,16 +30,21 @@ class Continuous(Belief):
 
     def _between(self, above: Floats, below: Floats) -> Floats:
         above, below = np.broadcast_arrays(above, below)
-        left = self._cdf(above)
-        whole = np.where(left > 0.5, self._sf(above), self._cdf(below))
-        mass = np.array(whole - np.where(left > 0.5, self._sf(below), left))
-        if (narrow := (mass < 1e-4 * whole) & np.isfinite(below - above) & (below > above)).any():
+        whole, part = np.empty(above.shape), np.array(self._cdf(above))
+        upper = part > 0.5
+        whole[~upper] = self._cdf(below[~upper])
+        if upper.any():
+            whole[upper], part[upper] = self._sf(above[upper]), self._sf(below[upper])
+        mass = np.array(whole - part)
+        if (narrow := mass < 1e-4 * whole).any() and (
+            narrow := narrow & np.isfinite(below - above) & (below > above)
+        ).any():
             mass[narrow] = self._narrow(above[narrow], below[narrow])
         return np.maximum(mass, 0)
 
     def _narrow(self, above: Floats, below: Floats) -> Floats:
         """The probability of intervals in which the difference of two tails would lose its digits."""
-        nodes, weights = np.polynomial.legendre.leggauss(8)
+        nodes, weights = gauss_rule(8)
         half = (below - above)[:, None] / 2
         return (half * np.exp(self._log_density(above[:, None] + half * (1 + nodes)))) @ weights
 
@@ -80,4 +85,4 @@ def highest(belief: Belief, points: Floats) -> float:
         heights = np.nan_to_num(belief._log_density(points), nan=-math.inf)
         best = int(np.argmax(heights >= heights.max() - 1e-9))
         around = points[[max(best - 1, 0)]], points[[min(best + 1, len(points) - 1)]]
-        return float(summit(belief._log_density, *around, rounds=9)[0])
+        return float(summit(belief._log_density, *around, bits=27)[0])

@@ -23,6 +23,7 @@ from priorly.beliefs.transform import even_values
 from priorly.errors import InputError
 from priorly.formulas.function import Function
 from priorly.formulas.parsing import Formula
+from priorly.formulas.program import Program
 from priorly.formulas.rebinding import frozen_copy
 from priorly.frames.arrays import Floats, number
 from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
@@ -62,6 +63,10 @@ class Derivation:
             points[each] if isinstance(each, int) else each[0](points[each[1]])[0] for each in self.arguments.values()
         ]
         return points if list(self.arguments.values()) == list(range(len(points))) else np.array(rows)
+
+    @property
+    def program(self) -> Program | None:
+        return self._function.program if list(self.arguments.values()) == list(range(len(self.labels))) else None
 
     @cached_property
     def _function(self) -> Function:

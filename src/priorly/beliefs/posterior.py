@@ -58,7 +58,7 @@ class Posterior(Continuous):
         at = local_maxima(np.concatenate([[-math.inf], heights, [-math.inf]])) - 1
         at = at[np.argsort(-heights[at])[:_MOST_PEAKS]]
         low, high = grid[np.maximum(at - 1, 0)], grid[np.minimum(at + 1, len(grid) - 1)]
-        peaks = summit(height, low, high, rounds=17)
+        peaks = summit(height, low, high, bits=51)
         tops = height(peaks)
         peaks, tops = np.where(tops < heights[at], grid[at], peaks), np.maximum(tops, heights[at])
         top, peaks = tops.max(), peaks[tops > tops.max() - 1e4]

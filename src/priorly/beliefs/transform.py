@@ -5,6 +5,7 @@ from typing import Any, cast
 import numpy as np
 
 from priorly.beliefs.belief import Belief
+from priorly.beliefs.branches import Chain
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Binomial, Count
 from priorly.beliefs.deferred import DEFERRING, Deferred
@@ -13,7 +14,7 @@ from priorly.beliefs.multivariate import Gaussian, MultivariateNormal, gaussian,
 from priorly.beliefs.pushing import pushed_samples
 from priorly.beliefs.samples import Samples, draws
 from priorly.beliefs.table import Table
-from priorly.beliefs.transformed import Chain, Transformed
+from priorly.beliefs.transformed import Transformed
 from priorly.formulas.function import Differentiable, as_callable
 from priorly.statistics.covariances import square_root
 from priorly.statistics.sobol import normal_scores

@@ -1,39 +1,17 @@
 """The belief about a function of one continuous variable: computed from the branches of the function, not sampled."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from priorly.beliefs.belief import Belief, Curve
-from priorly.beliefs.branches import Branches, Crossings
+from priorly.beliefs.branches import Branches, Chain, Crossings
 from priorly.beliefs.continuous import UNDEFINED, Continuous, highest
 from priorly.beliefs.pushing import undefined_part
-from priorly.formulas.function import Differentiable
 from priorly.frames.arrays import Floats
 from priorly.statistics.searching import boundary
-
-
-@dataclass(frozen=True)
-class Chain:
-    """Functions of one number, each applied to the result of the one before."""
-
-    links: tuple[Differentiable, ...]
-
-    def __call__(self, x: Floats) -> Floats:
-        for link in self.links:
-            x = link(x[None])[0]
-        return x
-
-    def slope(self, x: Floats, steps: Floats) -> Floats:
-        """`steps` are for any link that has to be differenced."""
-        slope = np.ones(len(x))
-        for link in self.links:
-            slope = slope * link.slopes(x[None], np.abs(slope * steps)[None])[0, 0]
-            x = link(x[None])[0]
-        return slope
 
 
 class Transformed(Belief):

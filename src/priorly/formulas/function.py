@@ -8,7 +8,7 @@ import numpy as np
 
 from priorly.errors import InputError
 from priorly.formulas.parsing import Formula
-from priorly.formulas.program import Floats
+from priorly.formulas.program import Floats, Program
 from priorly.formulas.rebinding import frozen_copy
 from priorly.formulas.tape import Untraceable
 from priorly.formulas.tracing import Call, trace
@@ -55,6 +55,10 @@ class Differentiable(Protocol):
     @property
     def linear(self) -> bool: ...
 
+    @property
+    def program(self) -> Program | None:
+        """The whole of it on one tape, if it is."""
+
     def __call__(self, points: Floats) -> Floats: ...
 
     def slopes(self, points: Floats, steps: Floats) -> Floats: ...
@@ -83,6 +87,10 @@ class Function:
                 except (ValueError, ArithmeticError) as error:
                     values[k] = math.inf if isinstance(error, OverflowError) else math.nan
         return values.T
+
+    @property
+    def program(self) -> Program | None:
+        return self.trace.values if self.trace else None
 
     @property
     def linear(self) -> bool:

@@ -77,6 +77,8 @@ def trace(function: Any, call: Call, flatten: Flatten, probes: Floats, answers: 
 def agrees(traced: Floats, actual: Floats) -> bool:
     if traced.shape != actual.shape:
         return False
+    if (traced == actual).all():
+        return True
     slack = 1e-9 * np.where(np.isfinite(actual), np.abs(actual), 0).max(axis=0)
     with np.errstate(invalid="ignore"):
         return bool(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -27,6 +28,12 @@ def average(g: Curve, log_density: Curve, support: tuple[float, float], landmark
             sums = np.sum([_integrate(g, log_density, chart, landmarks)[0] for chart in charts], axis=0)
         total, defined, undefined = sums
         return float(total / defined), float(undefined / (defined + undefined))
+
+
+@cache
+def gauss_rule(count: int) -> tuple[Floats, Floats]:
+    """Legendre's nodes from -1 to 1, and their weights."""
+    return np.polynomial.legendre.leggauss(count)
 
 
 def beyond(outer: float, inner: float, gap: float) -> float:

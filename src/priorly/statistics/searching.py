@@ -1,5 +1,6 @@
 """Searches in many brackets at once, which need neither smoothness nor a scale."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -34,28 +35,15 @@ def boundary(
     return _rank(start).view(np.float64), _rank(stop).view(np.float64)
 
 
-def secant(
-    excess: Callable[[Floats], Floats], low: Floats, high: Floats, at_low: Floats, at_high: Floats, rounds: int = 5
-) -> Floats:
-    """Where `excess` is zero in each bracket, if it is smooth and nearly straight there. If not, some point inside."""
-    earlier, later, at_earlier, at_later = low, high, at_low, at_high
-    for left in range(rounds, 0, -1):
-        guess = later - at_later * ((later - earlier) / (at_later - at_earlier))
-        earlier, later = later, np.where((guess >= low) & (guess <= high), guess, later)
-        if left > 1:
-            at_earlier, at_later = at_later, excess(later)
-    return later
-
-
-def summit(height: Callable[[Floats], Floats], low: Floats, high: Floats, rounds: int = 20) -> Floats:
-    """Where `height` is greatest in each bracket, which shrinks eightfold a round. It takes an array (17, brackets)."""
-    shares, each, best = np.linspace(0, 1, 17)[:, None], np.arange(len(low)), low
-    for _ in range(rounds if len(low) else 0):
+def summit(height: Callable[[Floats], Floats], low: Floats, high: Floats, bits: int = 60, parts: int = 16) -> Floats:
+    """Where `height` is greatest in each bracket, to so many bits of its width. It takes an array (tries, brackets)."""
+    shares, each, best = (np.arange(parts + 1) / parts)[:, None], np.arange(len(low)), low
+    for _ in range(math.ceil(bits / math.log2(parts / 2)) if len(low) else 0):
         tries = np.minimum(low + shares * (high - low), high)
         tries[-1] = high
-        heights = height(tries)
-        top = np.where(np.isnan(heights), -np.inf, heights).argmax(axis=0)
-        best, low, high = tries[top, each], tries[np.maximum(top - 1, 0), each], tries[np.minimum(top + 1, 16), each]
+        heights = np.fmax(height(tries), -np.inf)
+        top = heights.argmax(axis=0)
+        best, low, high = tries[top, each], tries[np.maximum(top - 1, 0), each], tries[np.minimum(top + 1, parts), each]
     return best
 
 
