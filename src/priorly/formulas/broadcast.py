@@ -42,29 +42,15 @@ def _function(op: Op) -> Callable[..., Any]:
     return _FUNCTIONS.get(name) or getattr(np, name, None) or getattr(scipy.special, name)
 
 
-def _unscaled(node: Node) -> Node:
-    """A node without the factors of 1 that differentiating leaves."""
-    while node.op == Op.MULTIPLY:
-        ones = [each.op == Op.CONSTANT and each.value == 1 for each in node.operands]
-        if not any(ones):
-            break
-        node = node.operands[ones[0]]
-    return node
-
-
 class Broadcast:
     """A function from a list of NumPy numbers and arrays to such a list. An output may be one of the inputs itself."""
 
     def __init__(self, outputs: Sequence[Node], inputs: int) -> None:
-        nodes, outputs = ancestry(outputs), [_unscaled(node) for node in outputs]
+        nodes = ancestry(outputs)
         constants = [node for node in nodes if node.op == Op.CONSTANT]
         slots = {node.index: int(node.value) for node in nodes if node.op == Op.INPUT}
         slots |= {node.index: slot for slot, node in enumerate(constants, inputs)}
-        steps = [
-            (node, [_unscaled(each).index for each in node.operands])
-            for node in nodes
-            if node.operands and _unscaled(node) is node
-        ]
+        steps = [(node, [each.index for each in node.operands]) for node in nodes if node.operands]
         kept = {*slots, *(node.index for node in outputs)}
         last_use = {index: node.index for node, operands in steps for index in operands if index not in kept}
         self._rest: list[Any] = [np.float64(node.value) for node in constants]

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ _ERF = 2 / math.sqrt(math.pi)
 # For each operand, the partial derivative as a function of the result and the operands.
 PARTIALS: dict[Op, tuple[Callable[..., Any], ...]] = {
     Op.MULTIPLY: (lambda y, a, b: b, lambda y, a, b: a),
-    Op.DIVIDE: (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    Op.DIVIDE: (lambda y, a, b: 1 / b, lambda y, a, b: -(y / b)),
     Op.ADD: (lambda y, a, b: 1.0, lambda y, a, b: 1.0),
     Op.SUBTRACT: (lambda y, a, b: 1.0, lambda y, a, b: -1.0),
     Op.NEGATIVE: (lambda y, a: -1.0,),
@@ -68,24 +69,47 @@ def has_special_case(outputs: Sequence[Node]) -> bool:
     )
 
 
+class _Slope(NamedTuple):
+    """A derivative with its sign held apart, since most signs cancel or turn a sum into a difference."""
+
+    size: Any
+    negated: bool = False
+
+    @property
+    def signed(self) -> Any:
+        return -self.size if self.negated else self.size
+
+    def times(self, factor: Any) -> "_Slope":
+        size, negated = self
+        if type(factor) is Node and factor.op == Op.NEGATIVE:
+            factor, negated = factor.operands[0], not negated
+        if type(factor) is float:  # the partial derivatives that are constant are all 1 or -1
+            return _Slope(size, negated != (factor < 0))
+        return _Slope(factor if type(size) is float and size == 1 else factor * size, negated)
+
+    def plus(self, other: "_Slope") -> "_Slope":
+        if self.negated == other.negated:
+            return _Slope(self.size + other.size, self.negated)
+        return _Slope(other.size - self.size if self.negated else self.size - other.size)
+
+
 def derivatives(outputs: Sequence[Node], by: Node) -> list[Node]:
     """The derivative of each output by one input, written on the same tape."""
-    slopes: dict[int, Any] = {by.index: 1.0}  # a node that is absent does not change with the input
+    slopes = {by.index: _Slope(1.0)}  # a node that is absent does not change with the input
     for node in ancestry(outputs):
         if node.op not in _STEPS and any(operand.index in slopes for operand in node.operands):
             slopes[node.index] = _chain(node, [slopes.get(operand.index) for operand in node.operands])
-    return [by.tape.node(slopes.get(node.index, 0.0)) for node in outputs]
+    return [by.tape.node(slopes[node.index].signed if node.index in slopes else 0.0) for node in outputs]
 
 
-def _chain(node: Node, slopes: list[Any]) -> Any:
+def _chain(node: Node, slopes: list[_Slope | None]) -> _Slope:
     if node.op in (Op.WHERE, Op.MINIMUM, Op.MAXIMUM):  # select, so that a NaN on the branch not taken stays there
         first = node.operands[0] if node.op == Op.WHERE else node == node.operands[0]
-        return where(first, *(0.0 if slope is None else slope for slope in slopes[-2:]))
+        return _Slope(where(first, *(0.0 if slope is None else slope.signed for slope in slopes[-2:])))
     if node.op not in PARTIALS:
         raise Untraceable(f"{node.op.name.lower()} has no derivative on a tape")
     pairs = zip(PARTIALS[node.op], slopes, strict=True)
-    first, *rest = (partial(node, *node.operands) * slope for partial, slope in pairs if slope is not None)
-    return sum(rest, first)
+    return reduce(_Slope.plus, (slope.times(partial(node, *node.operands)) for partial, slope in pairs if slope))
 
 
 def degrees(outputs: Sequence[Node], first: int = 0) -> list[float]:

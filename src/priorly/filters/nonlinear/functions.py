@@ -6,7 +6,7 @@ import numbers
 import random
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from priorly.filters.nonlinear.forms import Form, TracedMap, either, on_tape, si
 from priorly.formulas.branching import BranchingTape
 from priorly.formulas.program import Program
 from priorly.formulas.rebinding import traceable_copy
+from priorly.formulas.surroundings import surroundings
 from priorly.formulas.tape import Node, Untraceable
 from priorly.formulas.tracing import agrees, warn_untraced
 from priorly.frames.arrays import Floats
@@ -194,11 +195,15 @@ class Examined:
     example: Form | None  # on the tape if there is one; None if the function failed wherever it was tried
     state: list[Node] | None  # the tape's inputs
     signature: Any = None  # equal for two traces just if they are the same
+    seen: list[Any] = field(default_factory=list)  # the function's surroundings when it last gave this trace
 
 
 def examine(caller: Caller, probes: Callable[[], list[Probe]], known: Examined | None, warn: bool = True) -> Examined:
     """Trace a function and check the tape, unless it is the `known` one again. It may read a changed global."""
     answers: list[tuple[Probe, Form]] | None = None
+    seen = surroundings(caller.function) or []
+    if known and seen and known.seen == seen:
+        return known
     for attempt in caller.traces():
         if isinstance(attempt, Exception):
             failure = attempt
@@ -208,10 +213,11 @@ def examine(caller: Caller, probes: Callable[[], list[Probe]], known: Examined |
         outputs = list(map(tape.node, on_tape(form)))
         signature = form.kind, tape.contents(), [node.index for node in outputs]
         if known and known.signature == signature:
+            known.seen[:] = seen
             return known
         answers = _answers(caller, probes()) if answers is None else answers
         if _faithful(Program(outputs, caller.states + size_of(form.noise)), answers):
-            return Examined(form, state, signature)
+            return Examined(form, state, signature, seen)
         failure = Untraceable("its tape does not give its own answers")
     answers = _answers(caller, probes()) if answers is None else answers
     if answers and warn:

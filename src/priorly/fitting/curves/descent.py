@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dnrm2 as _length
 
 from priorly.fitting.curves.triangles import System
 from priorly.frames.arrays import Floats
@@ -93,10 +94,6 @@ def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, 
             return Bottom(values, here, held, left <= 1e-4 * here.unit + noise, steps)
         region.learn(here, size, share)
     return Bottom(here.values, here, held, False, style.most_steps)
-
-
-def _length(vector: Floats) -> float:
-    return math.sqrt(vector.dot(vector))
 
 
 def _held(system: System, values: Floats, low: Floats, high: Floats) -> Any:

@@ -15,6 +15,7 @@ from priorly.formulas.broadcast import Broadcast
 from priorly.formulas.calculus import derivatives
 from priorly.formulas.parsing import Formula
 from priorly.formulas.rebinding import frozen_copy, traceable_copy
+from priorly.formulas.surroundings import surroundings
 from priorly.formulas.tape import Node, Tape
 from priorly.frames.arrays import Floats, Indices
 
@@ -151,15 +152,33 @@ def _answers(call: Call, x: Sequence[Floats], params: Sequence[Any], one_by_one:
 
 
 formula = lru_cache(_MOST_REMEMBERED)(Formula)
-_remembered: dict[Any, Traced] = {}
+
+
+class _Known(NamedTuple):
+    """A function's latest tape. Tracing is quick and differentiating is not, so the same tape is known again."""
+
+    curve: Traced
+    steps: tuple[Any, ...]
+    seen: list[Any] | None = None  # its surroundings then
+
+
+_remembered: dict[Any, _Known] = {}
 
 
 def curve_of(call: Call, x: Sequence[Floats], start: Sequence[float], sizes: Indices | None) -> Curve:
     """The curve on a tape, if that gives the function's own answers. `start` has the first group's values."""
+    key = getattr(call.f, "__code__", None) or id(call.f), call.form, call.names
+    seen = surroundings(((call.f.text if isinstance(call.f, Formula) else call.f), call.fixed))
+    known = _remembered.get(key)
+    if known and seen and known.seen == seen:
+        return known.curve
     for adapted in False, True:
         try:
-            if traced := _traced(call, adapted, x, start):
-                return traced
+            if found := _traced(call, adapted, x, start, known):
+                if len(_remembered) >= _MOST_REMEMBERED:
+                    _remembered.clear()
+                _remembered[key] = found._replace(seen=seen)
+                return found.curve
         except Exception:  # if it is the function's own fault, that comes through below
             continue
     first = [each[: len(each) if sizes is None else sizes[0]] for each in x]
@@ -180,22 +199,18 @@ def curve_of(call: Call, x: Sequence[Floats], start: Sequence[float], sizes: Ind
     return Plain(call, one_by_one=False)
 
 
-def _traced(call: Call, adapted: bool, x: Sequence[Floats], start: Sequence[float]) -> Traced | None:
+def _traced(
+    call: Call, adapted: bool, x: Sequence[Floats], start: Sequence[float], known: _Known | None
+) -> _Known | None:
     tape = Tape()
     inputs = tape.inputs(len(x) + len(start))
     answer = (call._replace(f=traceable_copy(call.f)) if adapted else call)(inputs[: len(x)], inputs[len(x) :])
     output = tape.node(answer.item() if isinstance(answer, np.ndarray) else answer)
-    # Tracing is quick and differentiating is not, so a function that writes the same tape is known again.
-    steps = [(node.op, node.value, *[each.index for each in node.operands]) for node in tape.nodes]
-    key = getattr(call.f, "__code__", None) or id(call.f), len(x), output.index, *steps
-    if key not in _remembered:
-        traced = Traced(output, inputs[: len(x)], inputs[len(x) :])
-        if not (isinstance(call.f, Formula) or _agrees(traced, call, x, start)):
-            return None
-        if len(_remembered) >= _MOST_REMEMBERED:
-            _remembered.clear()
-        return _remembered.setdefault(key, traced)
-    return _remembered.get(key)
+    steps = output.index, tape.contents()
+    if known and known.steps == steps:
+        return known
+    traced = Traced(output, inputs[: len(x)], inputs[len(x) :])
+    return _Known(traced, steps) if isinstance(call.f, Formula) or _agrees(traced, call, x, start) else None
 
 
 def _agrees(traced: Traced, call: Call, x: Sequence[Floats], start: Sequence[float]) -> bool:

@@ -36,7 +36,7 @@ class Layout:
     def params(self, values: Floats) -> list[Any]:
         """A number for each parameter, or an array with one for each group."""
         if not self.split:
-            return [values[k] for k in range(len(values))]  # NumPy's numbers, which divide by 0 without an error
+            return [*values.flat]  # NumPy's numbers, which divide by 0 without an error
         count = len(self.groups)
         return [values[at : at + count] if k in self.split else values[at] for k, at in enumerate(self._firsts)]
 
@@ -86,13 +86,13 @@ class Residuals:
         """The derivatives by each parameter and then the residuals, each over its point's sd."""
         x, y, sd = self.settled(points, params)
         columns = np.empty((len(params) + 1, len(y)))
-        value, *slopes = self.curve.slopes(x, params, points.sizes)
-        for k, slope in enumerate(slopes):
-            columns[k] = slope
+        found = self.curve.slopes(x, params, points.sizes)
+        for k in range(len(params)):
+            columns[k] = found[k + 1]
         if mend:  # such as 0 * inf, in the derivative of 1 / (1 + c/x) at x = 0
             differenced = Curve.slopes(self.curve, x, params, points.sizes)[1:]
             columns[:-1] = np.where(np.isfinite(columns[:-1]), columns[:-1], differenced)
-        np.subtract(y, value, columns[-1])
+        np.subtract(y, found[0], columns[-1])
         return columns if sd is None else np.multiply(columns, 1 / sd, columns)
 
     def linear(self, values: Floats) -> Any:

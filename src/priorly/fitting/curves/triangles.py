@@ -5,14 +5,20 @@ from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import lapack  # NumPy's own wrappers cost several times the arithmetic of a small fit
+from scipy.linalg import blas, lapack  # NumPy's own wrappers cost several times the arithmetic of a small fit
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.frames.arrays import Floats, Indices, frozen
 
 
 @cache
-def _upper(size: int) -> Floats:
-    return np.asfortranarray(np.triu(np.ones((size, size))))
+def _identity(size: int) -> Floats:
+    """With a further column of zeros, and transposed."""
+    return frozen(np.eye(size + 1, size))
+
+
+def _stacked(factor: Floats, columns: Floats) -> Floats:
+    """The triangle of one that has further equations beneath it. Their array (columns, equations) is used up."""
+    return lapack.dtpqrt(0, min(len(factor), 8), factor, columns.T, False, True)[0] if columns.size else factor
 
 
 class Triangle:
@@ -24,10 +30,7 @@ class Triangle:
     @classmethod
     def of(cls, columns: Floats) -> Self:
         """From an array (columns, points), which is used up."""
-        size, points = columns.shape
-        if points < size:
-            columns = np.pad(columns, [(0, 0), (0, size - points)])
-        return cls(lapack.dgeqrf(columns.T, 32 * size, True)[0][:size] * _upper(size))
+        return cls(_stacked(np.zeros((len(columns), len(columns)), order="F"), columns))
 
     @classmethod
     def of_products(cls, products: Floats) -> Self | None:
@@ -49,27 +52,26 @@ class Triangle:
 
     def solved(self) -> tuple[Floats, float]:
         """The best step, which is not finite if J is singular, and how much it takes off the sum of squares."""
-        wanted = self.factor[:-1, -1]
-        if not len(wanted):
-            return wanted, 0.0
-        step, failed = lapack.dtrtrs(self.factor[:, :-1], self.factor[:, -1])
-        return step[:-1] + math.nan if failed else step[:-1], float(wanted.dot(wanted))
+        if len(factor := self.factor) == 1:
+            return np.zeros(0), 0.0
+        wanted = factor[:, -1]
+        step, failed = lapack.dtrtrs(factor[:, :-1], wanted)
+        return step[:-1] + math.nan if failed else step[:-1], blas.ddot(wanted, wanted, len(wanted) - 1)
 
     def gain(self, step: Floats) -> float:
         """How much any step takes off the sum of squares."""
         change = self.factor[:, :-1].dot(step)
-        return float(2 * change.dot(self.factor[:, -1]) - change.dot(change))
+        return 2 * blas.ddot(change, self.factor[:, -1]) - blas.ddot(change, change)
 
     def with_rows(self, rows: Floats) -> Self:
-        return self.of(np.concatenate([self.factor.T, rows.T], axis=1))
+        return type(self)(_stacked(self.factor, rows.T.copy()))
 
-    def with_diagonal(self, weights: Floats, targets: Any = 0.0) -> Self:
-        """With the further equations weights * step = targets."""
-        size = len(self.factor)
-        columns = np.zeros((size, 2 * size))
-        columns[:, :size], columns[-1, size:-1] = self.factor.T, targets
-        columns.ravel()[size : -1 : 2 * size + 1] = weights
-        return self.of(columns)
+    def with_diagonal(self, weights: Floats, targets: Any = None) -> Self:
+        """With the further equations weights * step = targets, or 0."""
+        columns = _identity(len(weights)) * weights
+        if targets is not None:
+            columns[-1] = targets
+        return type(self)(_stacked(self.factor, columns))
 
     def without(self, held: Any) -> Self:
         """The problem in which these entries of the step stay 0."""
@@ -155,8 +157,8 @@ class Arrow:
         change = (self.own[:, :, : self._width] * own[:, None]).sum(axis=2) + self.own[:, :, self._width : -1] @ shared
         return float((change * (2 * self.own[:, :, -1] - change)).sum()) + self.common.gain(shared)
 
-    def with_diagonal(self, weights: Floats, targets: Any = 0.0) -> Self:
-        targets, width = np.broadcast_to(targets, weights.shape), self._width
+    def with_diagonal(self, weights: Floats, targets: Any = None) -> Self:
+        targets, width = np.zeros(len(weights)) if targets is None else targets, self._width
         own, rows = self.own.transpose(1, 2, 0).copy(), np.zeros(self.own.shape[1:] + self.own.shape[:1])
         rows[range(width), range(width)], rows[:, -1] = weights[self.own_places.T], targets[self.own_places.T]
         for first, row in enumerate(rows):  # Givens's rotations, for all groups at once, fold each new row in
