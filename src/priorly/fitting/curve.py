@@ -59,21 +59,18 @@ def fit_curve(
     values, box = _starts(asked, layout, prior)
     with np.errstate(all="ignore"):
         call = Call(function, source.form, tuple(layout.names), asked.fixed)
-        curve = curve_of(call, points.x, values[layout.places(0)].tolist(), points.sizes)
+        curve = curve_of(call, points.x, (values[layout.places(0)] if layout.split else values).tolist(), points.sizes)
         problem = CurveProblem(Residuals(curve, points, layout), box, prior)
         if (solution := solve(problem, values)) is None:
             raise _undefined(problem, values, source)
-    title = (
-        f
-        if isinstance(f, str)
-        else f"{getattr(f, '__name__', 'f').replace('<lambda>', 'f')}(x, {', '.join(layout.names)})"
-    )
+    name = getattr(f, "__name__", "f").replace("<lambda>", "f")
+    title = f if isinstance(f, str) else f"{name}(x, {', '.join(layout.names)})"
     return CurveFit(problem, solution.estimate, solution, source, title)
 
 
 def _layout(function: Any, asked: Asked, source: Source, shared: Sequence[str]) -> Layout:
     """A start may be for one group alone, as in rate[a]."""
-    names = dict.fromkeys(str(name).partition("[")[0] if source.groups else name for name in asked.start)
+    names = dict.fromkeys(str(name).partition("[")[0] for name in asked.start) if source.groups else asked.start
     if isinstance(function, Formula):
         taken = [name for name in function.names if name not in source.form.names]
         if len(taken) == len(function.names) and len(taken) > len(names) + len(asked.fixed):
@@ -81,12 +78,13 @@ def _layout(function: Any, asked: Asked, source: Source, shared: Sequence[str]) 
         signature = Signature(taken, taken)
     else:
         signature = Signature.of(function, skipped=1)
-    asked._replace(start=names).check(signature)
+    (asked._replace(start=names) if source.groups else asked).check(signature)
     if not names:
         raise InputError("there is nothing to fit: name the free parameters in start")
     shared = [shared] if isinstance(shared, str) else list(shared or ())
-    for name in (name for name in shared if name not in names):
-        raise unknown("free parameter to share called", name, names)
+    for name in shared:
+        if name not in names:
+            raise unknown("free parameter to share called", name, names)
     if shared and not source.groups:
         raise InputError("shared needs by, to say which group each point is in")
     return Layout(list(names), source.groups, shared)
@@ -95,6 +93,8 @@ def _layout(function: Any, asked: Asked, source: Source, shared: Sequence[str]) 
 def _starts(asked: Asked, layout: Layout, prior: Prior) -> tuple[Floats, Box | None]:
     """Each entry's start, and the bounds if there are any."""
     given = {name: number(value, f"start[{name!r}]") for name, value in asked.start.items()}
+    if not (layout.groups or asked.bounds or prior):
+        return np.array([*given.values()]), None
     if layout.split or asked.bounds:
         for name in (given.keys() | asked.bounds.keys()) - {*layout.labels, *layout.names}:
             raise unknown("free parameter", name, layout.labels)

@@ -22,10 +22,10 @@ class _Opaque(Exception):
     """A value that could change without showing it."""
 
 
-def surroundings(value: Any) -> list[Any] | None:
-    """A list that is equal for two calls only if a function and all that it names are unchanged, or None if unsure.
+def surroundings(*values: Any) -> list[Any] | None:
+    """A list that is equal for two calls only if these values and all that they name are unchanged. None if unsure.
 
-    It follows plain numbers, arrays, containers and other such functions. Any other object makes it unsure.
+    It follows plain numbers, arrays, containers and functions. Any other object makes it unsure.
 
     >>> gains = [1.0, 2.0]
     >>> def amplified(x, gains=gains): return gains[0] * np.exp(x)
@@ -35,7 +35,8 @@ def surroundings(value: Any) -> list[Any] | None:
     """
     found: list[Any] = []
     try:
-        _add(value, found)
+        for value in values:
+            _add(value, found)
     except (_Opaque, KeyError, ValueError):  # the last two are for a name that has no value yet
         return None
     return found

@@ -12,7 +12,7 @@ from priorly.fitting.curves.triangles import System
 from priorly.frames.arrays import Floats
 
 _ROUNDING = 4e-16
-_CLOSE, _NEGLIGIBLE = 1e-8, 1e-15  # squared distances from the minimum, in standard errors
+_CLOSE, _NEGLIGIBLE = 1e-8, 1e-14  # squared distances from the minimum, in standard errors
 
 
 class Local(NamedTuple):
@@ -46,7 +46,7 @@ class Style(NamedTuple):
     most_steps: int = 2000
 
 
-PLAIN = Style()
+PLAIN = Style(boldness=3.0)
 
 
 def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, style: Style) -> Bottom | None:
@@ -68,9 +68,8 @@ def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, 
             left, size = system.gain(step), region.size(step)
         error = _ROUNDING * _length(here.norms * values)  # in the residuals
         noise = error * (error + math.sqrt(abs(here.cost))) + _ROUNDING * abs(here.cost)  # in the cost
-        close = left <= _CLOSE * here.unit and left * left <= _NEGLIGIBLE * here.unit * before < math.inf
         if (
-            close
+            (left <= _CLOSE * here.unit and _after_step(left, before) <= _NEGLIGIBLE * here.unit)
             or (style.rough and left <= here.unit and size <= region.radius)
             or left <= error * error
             or before <= left <= noise
@@ -94,6 +93,14 @@ def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, 
             return Bottom(values, here, held, left <= 1e-4 * here.unit + noise, steps)
         region.learn(here, size, share)
     return Bottom(here.values, here, held, False, style.most_steps)
+
+
+def _after_step(left: float, before: float) -> float:
+    """What will be left to gain after this step, if the steps go on shrinking as the last two did."""
+    if not 0 < before < math.inf:
+        return math.inf
+    rate = abs(left) / before
+    return left * rate / max(1 - math.sqrt(rate), 0.3) ** 2
 
 
 def _held(system: System, values: Floats, low: Floats, high: Floats) -> Any:

@@ -168,7 +168,7 @@ _remembered: dict[Any, _Known] = {}
 def curve_of(call: Call, x: Sequence[Floats], start: Sequence[float], sizes: Indices | None) -> Curve:
     """The curve on a tape, if that gives the function's own answers. `start` has the first group's values."""
     key = getattr(call.f, "__code__", None) or id(call.f), call.form, call.names
-    seen = surroundings(((call.f.text if isinstance(call.f, Formula) else call.f), call.fixed))
+    seen = surroundings(call.f.text if isinstance(call.f, Formula) else call.f, *call.fixed, *call.fixed.values())
     known = _remembered.get(key)
     if known and seen and known.seen == seen:
         return known.curve

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import blas
 
 from priorly.errors import InputError
 from priorly.frames.arrays import LARGEST, Floats, Indices, refuse_infinite
@@ -142,9 +143,8 @@ def _spread(sd: Any, name: str, count: int) -> Floats | None:
 
 def _present(points: Points, form: Form) -> Any:
     """Which points have no blank, or None if that is all of them."""
-    with np.errstate(all="ignore"):
-        if all(each.dot(each) < LARGEST**2 for each in (points.y, *points.x)):
-            return None
+    if all(blas.dasum(each) < LARGEST for each in (points.y, *points.x)):
+        return None
     for values, name in zip((points.y, *points.x), ("y", *form.names), strict=True):
         refuse_infinite(values, name)
     if not (kept := ~np.isnan([points.y, *points.x]).any(axis=0)).any():

@@ -49,6 +49,7 @@ class Layout:
 class Residuals:
     def __init__(self, curve: Curve, points: Points, layout: Layout) -> None:
         self.curve, self.points, self.layout = curve, points, layout
+        self.freedom = len(points.y) - len(layout.labels)
 
     @cached_property
     def _blocks(self) -> list[Points]:
