@@ -253,3 +253,54 @@ def test_a_model_wide_enough_for_the_largest_padding(method):
     track = model.smooth(readings, method=method)
     assert_allclose(track.mean.ravel(), gain @ readings.ravel(), atol=1e-10)
     assert_allclose(track.cov[0], (prior - gain @ seen @ prior)[:states, :states], atol=1e-10)
+
+
+def with_a_step_axis(matrix, steps):
+    """The same matrix for every row, which keeps a run from taking its steady state."""
+    return np.broadcast_to(matrix, (steps, *np.shape(matrix)))
+
+
+@pytest.mark.parametrize(("states", "measures"), [(1, 1), (2, 1), (2, 5), (4, 2), (6, 3)])
+def test_the_smoothers_steady_state_gives_way_to_every_change(states, measures):
+    rng, steps = np.random.default_rng([states, measures]), 1500
+    transition, control = (
+        0.8 * stats.special_ortho_group.rvs(states + 1, random_state=rng)[1:, 1:],
+        rng.normal(size=(states, 2)),
+    )
+    process, noise = (np.atleast_2d(np.cov(rng.normal(size=(size, 3 * size + 2)))) for size in (states, measures))
+    rest = rng.normal(size=(measures, states)), noise
+    fixed, varying = (
+        pr.LinearModel(each, process, *rest, control=control)
+        for each in (transition, with_a_step_axis(transition, steps))
+    )
+    inputs = rng.normal(size=(steps, 2))
+    readings = fixed.simulate(steps, inputs=inputs, rng=rng).readings.copy()
+    readings[[200, 201, 1300]], readings[500:800, 0], readings[1000] = np.nan, np.nan, 1e3
+    found, expected = (
+        model.smooth(np.array([readings, readings]), inputs=inputs, gate=1 - 1e-9) for model in (fixed, varying)
+    )
+    assert found.rejected[:, 1000].all()
+    assert_allclose(found.mean, expected.mean, atol=1e-10, rtol=0)
+    assert_allclose(found.cov, expected.cov, atol=1e-11, rtol=0)
+
+
+def test_a_steady_smoother_solves_the_normal_equations():
+    readings = pr.local_level(0.5, 1).simulate(400, rng=0).readings[:, 0]
+    steps = np.diff(np.eye(400), axis=0) / 0.5
+    cov = np.linalg.inv(np.eye(400) + steps.T @ steps)
+    track = pr.local_level(0.5, 1).smooth(readings)
+    assert_allclose(track.mean[:, 0], cov @ readings, atol=1e-11, rtol=0)
+    assert_allclose(track.cov[:, 0, 0], cov.diagonal(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("period", [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13])
+def test_what_is_known_of_an_unread_season_goes_round_and_is_not_taken_for_steady(period):
+    turn = 2 * np.pi / period
+    transition = linalg.block_diag([[0.5]], [[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
+    rest = np.diag([1.0, 0, 0]), np.eye(2, 3), np.eye(2)
+    readings = np.random.default_rng(period).normal(size=(200, 2))
+    readings[3:-3, 1] = np.nan
+    found, expected = (
+        pr.LinearModel(each, *rest).smooth(readings) for each in (transition, with_a_step_axis(transition, 200))
+    )
+    assert_allclose(found.mean, expected.mean, atol=1e-10, rtol=0)

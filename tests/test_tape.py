@@ -1,5 +1,6 @@
 """Tracing, derivatives and formulas."""
 
+import itertools
 import math
 from fractions import Fraction
 from math import cos
@@ -14,6 +15,7 @@ import priorly as pr
 from priorly.formulas.function import Function
 from priorly.formulas.parsing import Formula
 from priorly.formulas.program import Program
+from priorly.formulas.surroundings import surroundings
 from priorly.formulas.tape import Tape
 from priorly.formulas.tracing import with_number, with_vector
 
@@ -155,3 +157,62 @@ def test_shared_inputs_are_one_number_for_all_points(points):
     values = np.linspace(0, 1, points)
     found = Program([np.exp(a) * x + b, np.sin(b), x], 1)(values[None], np.array([0.5, 2.0]))
     assert_allclose(found, [np.exp(0.5) * values + 2, np.full(points, np.sin(2)), values])
+
+
+class Setting:
+    gain = 2.0
+
+
+GAINS = {"first": np.ones(2)}
+
+
+def amplified(x):
+    return [GAINS["first"][0] * np.exp(each) for each in (x, abs(x))]
+
+
+def test_surroundings_change_with_all_that_a_function_names(monkeypatch):
+    offset = 0.0
+
+    def outer(x, scale=(1, 2)):
+        return amplified(x)[0] * scale[0] + offset
+
+    seen = [surroundings(outer)]
+    assert seen[0] == surroundings(outer)
+    offset = -0.0
+    seen.append(surroundings(outer))
+    outer.__defaults__ = ((1.0, 2),)
+    seen.append(surroundings(outer))
+    monkeypatch.setitem(GAINS, "first", np.ones(2))
+    assert surroundings(outer) == seen[-1]
+    GAINS["first"][0] = 3
+    seen.append(surroundings(outer))
+    monkeypatch.setitem(globals(), "abs", np.negative)
+    seen.append(surroundings(outer))
+    assert all(seen) and all(first != second for first, second in itertools.combinations(seen, 2))
+
+
+def importing(x):
+    import sys
+
+    return x * sys.maxsize
+
+
+def endless(x):
+    return endless(x - 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        importing,
+        endless,
+        lambda x: Setting.gain * x,
+        lambda x: x * np.random.rand(),
+        lambda x: x * np.loadtxt("gain.txt"),
+        lambda x: x * globals()["GAINS"],
+        lambda x, big=np.zeros(100_000): x * big[0],  # noqa: B008
+        np.frompyfunc(abs, 1, 1),
+    ],
+)
+def test_a_function_that_could_change_unseen_has_no_surroundings(function):
+    assert surroundings(function) is None

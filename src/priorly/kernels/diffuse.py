@@ -65,13 +65,19 @@ def move_flats(work: Workspace, count: int) -> None:
             work.sources[source] -= sign * work.sources[source, lane] * belief.flat[k]
 
 
+@inlined
+def sight(row: Floats, flat: Floats) -> float:
+    """How much of a flat direction a reading of row @ x sees."""
+    products = row * flat
+    return total(products) if abs(total(products)) > UNSEEN * total(abs(products)) else 0.0
+
+
 @called
 def pin(work: Workspace, belief: Belief, row: Floats, noise: float, gain: Floats) -> bool:
     """If a scalar reading of row @ x sees a flat direction, spend it on that direction, and write the gain."""
     seen, pivot, states = work.other_row, 0, work.states
     for k in range(belief.flats):
-        products = row * belief.flat[k]
-        seen[k] = total(products) if abs(total(products)) > UNSEEN * total(abs(products)) else 0.0
+        seen[k] = sight(row, belief.flat[k])
         if abs(seen[k]) > abs(seen[pivot]):
             pivot = k
     if seen[pivot] == 0:

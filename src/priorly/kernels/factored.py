@@ -113,16 +113,16 @@ def copy_belief(target: Belief, source: Belief, states: int) -> None:
 
 
 @inlined
-def same_covariance(first: Belief, second: Belief, states: int) -> bool:
+def same_covariance(first: Belief, second: Belief, states: int, tolerance: float) -> bool:
     for j in range(states):
-        if not abs(first.variances[j] - second.variances[j]) <= SETTLED * first.variances[j]:
+        if not abs(first.variances[j] - second.variances[j]) <= tolerance * first.variances[j]:
             return False
     spread = zeros(first.unit)
     for j in range(states):
         spread += first.variances[j] * first.unit[j] * first.unit[j]
     for j in range(states):
         change = first.unit[j] - second.unit[j]
-        if not all_within(first.variances[j] * change * change, SETTLED**2 * spread):
+        if not all_within(first.variances[j] * change * change, tolerance * tolerance * spread):
             return False
     return first.flats == 0 and second.flats == 0
 

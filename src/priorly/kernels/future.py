@@ -7,12 +7,12 @@ import math
 
 from priorly.kernels.algebra import TINY, UNSEEN, checked_dot, chop, chopped_combine, with_lane
 from priorly.kernels.compiling import called, inlined
-from priorly.kernels.factored import copy_belief
+from priorly.kernels.diffuse import pin, sight
+from priorly.kernels.factored import condition, copy_belief
 from priorly.kernels.motion import factor_noise, push
 from priorly.kernels.records import Floats
 from priorly.kernels.rows import cells, copy, total, transfer, zeros
-from priorly.kernels.step import find_gain
-from priorly.kernels.workspace import Workspace
+from priorly.kernels.workspace import Future, Workspace
 
 Reading = tuple[Floats, float, float]  # value = row @ x + Normal(0, variance), as (row, value, variance)
 
@@ -38,6 +38,13 @@ def forget(work: Workspace) -> None:
         work.future.variances[j] = math.inf
 
 
+@inlined
+def copy_future(target: Future, source: Future, states: int) -> None:
+    target.values[:], target.variances[:] = source.values, source.variances
+    for j in range(states):
+        target.rows[j] = source.rows[j]
+
+
 @called
 def absorb(work: Workspace, row: Floats, value: float, variance: float) -> None:
     """Fold one more reading into the triangle of pseudo-readings. `row` is used up."""
@@ -57,6 +64,14 @@ def absorb(work: Workspace, row: Floats, value: float, variance: float) -> None:
         pivot, rest = _rotate(pivot, (copy(row), value, variance), share)
         future.rows[j], future.values[j], future.variances[j] = pivot
         row[:], value, variance = rest
+
+
+@inlined
+def absorb_readings(work: Workspace, count: int) -> None:
+    """Fold in the first `count` of the sensors' scalars."""
+    for i in range(count):
+        work.other_row[:] = work.sensors.rows[i]
+        absorb(work, work.other_row, work.sensors.values[i], work.sensors.variances[i])
 
 
 @called
@@ -105,15 +120,51 @@ def store_future(work: Workspace, means: Floats, covs: Floats, index: int) -> No
 
 
 @called
+def meet_flats(work: Workspace, values: Floats) -> None:
+    """Pin the flat directions of `work.spare` by the pseudo-readings that tell most of them, and free their slots.
+
+    One that barely sees a direction would send the mean so far out that no later one could bring its digits back.
+    """
+    met, future = work.spare, work.future
+    while met.flats > 0:
+        best, clearest = -1, 0.0
+        for j in range(work.states):
+            variance = future.variances[j]
+            for i in range(work.states):
+                variance += met.variances[i] * total(future.rows[j] * met.unit[i]) ** 2
+            for k in range(met.flats):
+                clarity = abs(sight(future.rows[j], met.flat[k])) / math.sqrt(variance)
+                if clarity > clearest:
+                    best, clearest = j, clarity
+        if best < 0:
+            return
+        pin(work, met, future.rows[best], future.variances[best], work.gains[best])
+        met.mean[:] += (values[best] - total(future.rows[best] * met.mean)) * work.gains[best]
+        future.variances[best] = math.inf
+
+
+@inlined
+def meet_values(work: Workspace, values: Floats, start: Floats) -> None:
+    """The half of `meet_future` that depends on the values."""
+    mean = copy(start)
+    for j in range(work.states):
+        if work.future.variances[j] < math.inf:
+            mean += (values[j] - total(work.future.rows[j] * mean)) * work.gains[j]
+    work.spare.mean[:] = mean
+
+
+@called
 def meet_future(work: Workspace, values: Floats, covs: Floats, at: int) -> None:
     """Put the smoothed belief in `work.spare`: the filtered one, updated by what `store_future` parked."""
-    smoothed, future, states = work.spare, work.future, work.states
-    copy_belief(smoothed, work.belief, states)
+    future, met, states = work.future, work.spare, work.states
+    copy_belief(met, work.belief, states)
     for j in range(states):
-        transfer(future.rows[j], cells(covs, at + j * states), states)
+        transfer(work.row, cells(covs, at + j * states), states)
+        future.variances[j], future.rows[j] = cells(covs, at + j * states)[j], with_lane(work.row, j, 1.0)
+    if met.flats > 0:
+        meet_flats(work, values)
     for j in range(states):
-        variance, row = future.rows[j, j], future.rows[j]
-        if variance < math.inf:
-            row[:] = with_lane(row, j, 1.0)
-            find_gain(work, smoothed, j, row, variance, future.values)
-            smoothed.mean[:] += (values[j] - total(row * smoothed.mean)) * future.values
+        if future.variances[j] < math.inf:
+            work.gains[j] = condition(met, j, states, future.rows[j], future.variances[j])[0]
+    meet_values(work, values, met.mean)
+    work.met = True

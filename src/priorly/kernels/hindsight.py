@@ -11,7 +11,7 @@ from typing import Any
 from priorly.kernels.algebra import combine
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief, multiply_out
-from priorly.kernels.future import absorb, forget, step_back
+from priorly.kernels.future import absorb_readings, copy_future, forget, meet_flats, step_back
 from priorly.kernels.linearising import turn_future, wrap_mean
 from priorly.kernels.links import INTERVAL
 from priorly.kernels.mixing import Mode, Modes, interact, load, log_sum, mode_at, move, sense
@@ -41,21 +41,16 @@ def _path_at(paths: Buffer, index: int) -> Path:
     return found
 
 
-@inlined
-def _copy_future(target: Future, source: Future, states: int) -> None:
-    target.values[:], target.variances[:] = source.values, source.variances
-    for j in range(states):
-        target.rows[j] = source.rows[j]
-
-
 @called
 def _meet(mode: Mode, path: Path) -> float:
     """Put the mode's belief, given the path's future, in `spare`. Return that future's log density, less a constant."""
     work = mode.bench.work
     met, future, gain, found, volume = work.spare, work.future, mode.bench.fall, 0.0, 1.0
-    _copy_future(future, path.future, work.states)
+    copy_future(future, path.future, work.states)
     turn_future(mode.bench, path.anchor)
     copy_belief(met, work.belief, work.states)
+    if met.flats > 0:
+        meet_flats(work, future.values)
     for j in range(work.states):
         if future.variances[j] < math.inf:
             variance = find_gain(work, met, j, future.rows[j], future.variances[j], gain)
@@ -131,12 +126,12 @@ def _thin(paths: Buffer, weights: Floats, states: int, offset: float) -> None:
             offset += weights[i, p] / threshold if weights[i, p] < threshold else 1.0
             if offset >= 1 and filled < room:
                 child, parent = _path_at(paths, room + filled), _path_at(paths, p)
-                _copy_future(child.future, parent.future, states)
+                copy_future(child.future, parent.future, states)
                 child.anchor[:], child.weight, child.mode = parent.anchor, max(weights[i, p], threshold), i
                 offset, filled = offset - 1, filled + 1
     for p in range(room):
         path, child = _path_at(paths, p), _path_at(paths, room + p)
-        _copy_future(path.future, child.future, states)
+        copy_future(path.future, child.future, states)
         path.anchor[:], path.weight, path.mode = child.anchor, child.weight if p < filled else 0.0, child.mode
 
 
@@ -164,15 +159,13 @@ def _linearise(modes: Buffer, links: Any, series: Floats, switches: Floats, shar
 @called
 def _carry_back(mode: Mode, path: Path, reads: bool, moves: bool) -> None:
     """Add a row's readings to a path's future, and restate it for the row before."""
-    work, sensors = mode.bench.work, mode.bench.work.sensors
-    _copy_future(work.future, path.future, work.states)
+    work = mode.bench.work
+    copy_future(work.future, path.future, work.states)
     turn_future(mode.bench, path.anchor)
-    for i in range(take_reading(work, work.reading) if reads else 0):
-        work.other_row[:] = sensors.rows[i]
-        absorb(work, work.other_row, sensors.values[i], sensors.variances[i])
+    absorb_readings(work, take_reading(work, work.reading) if reads else 0)
     if moves:
         step_back(work)
-    _copy_future(path.future, work.future, work.states)
+    copy_future(path.future, work.future, work.states)
     path.anchor[:] = mode.kept.mean
 
 
@@ -182,7 +175,7 @@ def _begin(common: Mode, paths: Buffer) -> None:
     for p in range(len(paths)):
         _path_at(paths, p).weight = 0.0
     first = _path_at(paths, 0)
-    _copy_future(first.future, common.bench.work.future, common.bench.work.states)
+    copy_future(first.future, common.bench.work.future, common.bench.work.states)
     first.weight, first.mode, common.splits = 1.0, -1, True
 
 

@@ -52,7 +52,7 @@ def _double(work: Workspace) -> None:
         motion.control[i] += combine(motion.control[i], motion.transition, 0, states)
     for i in range(states):
         moved[i] = combine(motion.cov[i], motion.transition, 0, states)
-        squared[i] = combine(motion.transition[i], motion.transition, 0, states)
+        squared[i] = chopped_combine(motion.transition[i], motion.transition, 0, states)
     for i in range(states):
         for j in range(states):
             motion.cov[i] += motion.transition[j, i] * moved[j]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from priorly.kernels.algebra import combine, with_lane
 from priorly.kernels.compiling import inlined
 from priorly.kernels.factored import multiply_out
-from priorly.kernels.future import absorb, forget, meet_future, step_back, store_future
+from priorly.kernels.future import absorb_readings, forget, meet_future, step_back, store_future
 from priorly.kernels.linearising import Bench, linearise_sensors, predict, take_row, turn_future, wrap_mean
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
 from priorly.kernels.live import LARGEST_READING
@@ -80,7 +80,6 @@ def _smooth_row(bench: Bench, results: Results, row: int) -> None:
     _unpark(work, results, row)
     store_future(work, results.means, results.covs, row)
     meet_future(work, cells(results.means, row * states), results.covs, row * states * states)
-    transfer(work.future.values, cells(results.means, row * states), states)
     wrap_mean(bench, work.spare.mean)
     multiply_out(work, work.spare)
     keep_belief(work, work.spare, results, row)
@@ -106,9 +105,7 @@ def backward(buffer: Buffer, links: Any, rows: Rows, results: Results) -> tuple[
         if (moves and not predict(bench, links, shared)) or not linearise_sensors(bench, links, shared):
             return Status.UNDEFINED.value, k
         turn_future(bench, filtered)
-        for i in range(0 if results.rejected[row] else take_reading(work, work.reading)):
-            work.other_row[:] = work.sensors.rows[i]
-            absorb(work, work.other_row, work.sensors.values[i], work.sensors.variances[i])
+        absorb_readings(work, 0 if results.rejected[row] else take_reading(work, work.reading))
         if moves:
             motion.control[0] = bench.moved - combine(work.prior.mean, motion.transition, 0, work.states)
             step_back(work)

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from priorly.kernels.algebra import combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import multiply_out
-from priorly.kernels.future import absorb, forget, meet_future, step_back, store_future
+from priorly.kernels.future import forget, meet_future, store_future
 from priorly.kernels.motion import factor_noise, predicted_mean, set_interval
 from priorly.kernels.records import Buffer, Floats, opened
 from priorly.kernels.rows import cells, total, transfer
 from priorly.kernels.sensors import set_accuracy, take_reading
+from priorly.kernels.settled import go_back, meet_as_before
 from priorly.kernels.step import STEADY, begin, log_evidence, pack, step
 from priorly.kernels.workspace import Belief, Status, Workspace
 
@@ -153,10 +154,13 @@ def forward(buffer: Buffer, block: Block, matrices: Matrices, results: Results, 
         _leave_row(work, block, matrices, k, row)
         if keeps:
             keep_innovations(work, results, row, status)
-            belief = work.spare if smooths else work.belief
+            belief, steady = work.spare if smooths else work.belief, steady and work.streak == STEADY
             if smooths:
-                meet_future(work, cells(results.means, row * states), results.covs, row * states * states)
-            if smooths or not (steady and work.streak == STEADY):
+                values, at = cells(results.means, row * states), row * states * states
+                steady = steady and meet_as_before(work, values, results.covs, at)
+                if not steady:
+                    meet_future(work, values, results.covs, at)
+            if not steady:
                 multiply_out(work, belief)
             keep_belief(work, belief, results, row)
         if block.first + k + 1 == block.bounds[series + 1]:
@@ -168,22 +172,22 @@ def forward(buffer: Buffer, block: Block, matrices: Matrices, results: Results, 
 def backward(buffer: Buffer, block: Block, matrices: Matrices, results: Results) -> None:
     """Go through a block from its end, and park at each row what the later rows say of its state."""
     work: Workspace = opened(buffer)
-    sensors, series = work.sensors, block.series
+    series = block.series
     for k in range(len(block.readings) - 1, -1, -1):
         if block.first + k < block.bounds[series]:
             series -= 1
         row, ends = _row_number(block, k), block.first + k + 1 == block.bounds[series + 1]
         if ends:
             forget(work)
+            work.pending = 0
         _leave_row(work, block, matrices, k, row)
-        if _reach_time(work, block, matrices, k, ends):
-            step_back(work)
+        go_back(work, _reach_time(work, block, matrices, k, ends))
         store_future(work, results.means, results.covs, row)
-        if not results.rejected[row]:
+        if results.rejected[row]:
+            work.pending = work.streak = 0
+        else:
             _enter_row(work, block, matrices, k, row)
-            for i in range(take_reading(work, cells(block.readings, k * work.measures))):
-                work.other_row[:] = sensors.rows[i]
-                absorb(work, work.other_row, sensors.values[i], sensors.variances[i])
+            work.pending = take_reading(work, cells(block.readings, k * work.measures))
 
 
 def draw(buffer: Buffer, block: Block, matrices: Matrices, states: Floats, readings: Floats) -> None:

@@ -5,7 +5,7 @@ import math
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import abandon, pin
 from priorly.kernels.exact import contradicts, note_magnitude, rounding_gain
-from priorly.kernels.factored import condition, copy_belief, refactor, same_covariance
+from priorly.kernels.factored import SETTLED, condition, copy_belief, refactor, same_covariance
 from priorly.kernels.motion import predict_covariance, predicted_mean
 from priorly.kernels.records import Floats
 from priorly.kernels.rows import all_within, cells, copy, total, transfer
@@ -76,7 +76,7 @@ def _update_covariance(work: Workspace, moves: bool, count: int) -> bool:
     belief, sensors, states = work.belief, work.sensors, work.states
     if moves:
         predict_covariance(work)
-    settled = moves and work.streak > 0 and same_covariance(belief, work.prior, states)
+    settled = moves and work.streak > 0 and same_covariance(belief, work.prior, states, SETTLED)
     work.streak = STEADY if settled else min(count, 1)
     copy_belief(work.prior, belief, states)
     size = 0.0

@@ -96,9 +96,14 @@ class Workspace:
     prior: Belief  # before the latest row's readings
     spare: Belief
     future: Future
+    kept: Future  # as it was some rows later, to tell whether it has settled
+    gains: Square  # for each pseudo-reading: how it moves the mean or, once they have settled, the next ones' values
+    met: bool  # those gains are of the latest row
+    pending: int  # how many of the sensors' scalars the future has yet to absorb
     time: float
     inputs: PerColumn
     streak: int  # 1: the last row was taken with the present sensors; 2: and it left the covariance where it was
+    # Going backwards, the streak counts the rows that left the future as it was.
     magnitude: Row  # the largest that each state has been, which bounds the rounding in its mean
 
     distance: float  # the sum of squared standardised innovations

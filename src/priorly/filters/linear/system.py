@@ -10,6 +10,7 @@ from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import moments
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats
+from priorly.kernels.algebra import UNSEEN
 from priorly.kernels.catalogue import workspace_layout
 from priorly.kernels.passes import Matrices
 from priorly.kernels.records import Buffer, allocate
@@ -66,6 +67,7 @@ def lay_out(
     """`motion` is continuous, or the transition, process covariance and control. Any matrix may have a step axis."""
     measures, states = observation.shape[-2:]
     inputs = motion.coefficients.shape[1] - 2 * states if isinstance(motion, PowerSeries) else motion[2].shape[-1]
+    diffuse = bool(start[:, states + 2 :].any())
     template = allocate(workspace_layout(states, max(measures, inputs)))
     work = template[0]
     work["states"], work["measures"], work["input_count"], work["exact"] = states, measures, inputs, exact
@@ -86,12 +88,34 @@ def lay_out(
         moving["terms"], moving["time_unit"], moving["longest"] = terms, motion.time_unit, motion.longest
     else:
         transition, process_cov, control = motion
+        transition = _with_exact_turns(transition) if diffuse else transition
         varying = [
             place(moving, *pair)
             for pair in (("transition", transition.mT), ("cov", process_cov), ("control", control.mT))
         ]
+    observation = _without_specks(observation) if diffuse and observation.ndim == 3 else observation
     varying += [place(sensors, "observation", observation), place(sensors, "noise_cov", noise_cov)]
     return System(states, template, Matrices(start, series, *varying))
+
+
+# The diffuse start takes any entry that is not 0 for a view of the state, even the 6e-17 that is the cosine of π/2. The
+# mean then goes out to 1e16, and never gets its digits back. So such entries are made the 0 that they stand for.
+
+
+def _with_exact_turns(transition: Floats) -> Floats:
+    """A turn's sine or cosine has a twin across the diagonal, and their product is free of the states' units."""
+    size = np.abs(transition)
+    turns = np.sqrt(size) * np.sqrt(size.mT)
+    largest = turns.max(axis=-1, keepdims=True)
+    twinned = (size <= 2 * size.mT) & (size.mT <= 2 * size)
+    return np.where(twinned & (turns < 1e-14 * np.minimum(largest, largest.mT)), 0.0, transition)
+
+
+def _without_specks(observations: Floats) -> Floats:
+    """A speck is next to nothing beside the rest of its row, and also beside that entry at other steps."""
+    size = np.abs(observations)
+    beside = np.minimum(size.max(axis=-1, keepdims=True), size.max(axis=0))
+    return np.where(size < UNSEEN * beside, 0.0, observations)
 
 
 def packed(initial: Any, states: int, name: str = "initial") -> Floats:
