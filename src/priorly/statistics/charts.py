@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 _FURTHEST = 230.0  # 1e100 times the scale
+_GROWTH = np.cumsum(2.0 ** np.arange(64))
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,18 @@ class Chart:
 
     def x(self, u: Floats) -> tuple[Floats, Floats]:
         """The points at `u`, and the logarithm of dx/du."""
-        size = np.abs(u)
         if math.isinf(self.low) and math.isinf(self.high):
             return self.centre + self.scale * np.sinh(u), np.log(self.scale * np.cosh(u))
         if math.isinf(self.high - self.low):
             outward = 1 if math.isinf(self.high) else -1
             return self.centre + outward * self.scale * np.exp(outward * u), math.log(self.scale) + outward * u
-        small = np.exp(-size)
+        small = np.exp(-np.abs(u))
         distance = self.scale * small / (1 + small)
         return np.where(u < 0, self.low + distance, self.high - distance), np.log(distance / (1 + small))
 
     def u(self, x: Floats) -> Floats:
         """The coordinates of points, infinite for those outside."""
-        x = np.clip(x, self.low, self.high)
+        x = np.minimum(np.maximum(x, self.low), self.high)
         with np.errstate(divide="ignore", over="ignore"):
             if math.isinf(self.low) and math.isinf(self.high):
                 return np.arcsinh((x - self.centre) / self.scale)
@@ -74,9 +74,8 @@ class Chart:
         inner = self.u(landmarks)
         inner = np.unique(inner[(first + 1 < inner) & (inner < last - 1)])
         inner = inner if len(inner) > 1 else np.union1d(inner, [-0.5, 0.5])
-        growth = np.cumsum(2.0 ** np.arange(64))
         outer = np.concatenate(
-            [inner[0] - (inner[1] - inner[0]) * growth, inner[-1] + (inner[-1] - inner[-2]) * growth]
+            [inner[0] - (inner[1] - inner[0]) * _GROWTH, inner[-1] + (inner[-1] - inner[-2]) * _GROWTH]
         )
         return np.unique(
             np.concatenate([[first, first + 1, last - 1, last], inner, outer[(first + 1 < outer) & (outer < last - 1)]])

@@ -41,6 +41,8 @@ def refine(
         values, count = evaluate(nodes(low, high)), count + len(low)
         again = rough(values, high - low) & (high - low > 1e-14 * np.abs(low))
         again &= depth < _DEEPEST and count + 4 * np.count_nonzero(again) <= _MOST_PANELS
+        if not (depth or again.any()):
+            return low, high, values
         done.append((low[~again], high[~again], values[..., ~again, :]))
         if not again.any():
             break

@@ -86,10 +86,12 @@ def _within_overflow(at: Sampler, edges: Floats) -> tuple[Floats, Floats]:
         edges = np.unique(np.concatenate([edges, *(np.linspace(gap[0], gap[1], 12) for gap in gaps)]))
     whole = edges, values, log_weights
     tails, logs = np.zeros(3), np.log(np.abs(values)) + log_weights
+    greatest = np.fmax.reduce(logs[first : last + 1])
     for outer, inner in (first, first + 1), (last, last - 1):
         gap = abs(edges[outer] - edges[inner])
-        if np.isfinite(values[outer]):
-            tails[0] += _tail(at, edges[inner], edges[outer], np.nanmax(logs[first : last + 1]))
+        faded = logs[outer] + gap / 10 <= logs[inner] < greatest - 100
+        if math.isfinite(values[outer]) and not faded:
+            tails[0] += _tail(at, edges[inner], edges[outer], greatest)
         tails[0] += _hidden_divergence(at, *(array[:: inner - outer] for array in whole))
         if (mass := beyond(log_weights[outer], log_weights[inner], gap)) < 1:
             tails[2 if np.isnan(values[outer]) else 1] += mass
@@ -111,9 +113,9 @@ def _tail(at: Sampler, inner: float, outer: float, greatest: float) -> float:
 
 def _hidden_divergence(at: Sampler, edges: Floats, values: Floats, log_weights: Floats) -> float:
     """Infinity if g outgrows the first tail until rounding stops it, as 1 / (1 - exp(-x)) does at 0. Otherwise 0."""
-    rising = slice(int(np.nanargmax(log_weights)) + 1)
+    rising = slice(int(np.fmax(log_weights, -math.inf).argmax()) + 1)
     far = values[rising][log_weights[rising] < -45][-2:]
-    if len(far) < 2 or (far[0] != far[1] and np.isfinite(far).all()):
+    if len(far) < 2 or (far[0] != far[1] and math.isfinite(far[0]) and math.isfinite(far[1])):
         return 0.0
     _, (outer, inner), logs = at(np.interp([-27, -20], np.fmax(log_weights[rising], -1e300), edges[rising]))
     steep = inner != 0 and logs[1] - logs[0] > 2 and np.log(abs(outer / inner)) > 0.999 * (logs[1] - logs[0])
@@ -122,7 +124,7 @@ def _hidden_divergence(at: Sampler, edges: Floats, values: Floats, log_weights: 
 
 def _poles(g: Curve, x: Floats, values: Floats, weights: Floats) -> Floats:
     """The points near which g grows without limit, found from the spikes among its values at sorted nodes."""
-    apart = np.diff(x, prepend=-math.inf) > 0
+    apart = np.concatenate([x[:1] > -math.inf, x[1:] > x[:-1]])
     x, sizes, weights = x[apart], np.abs(values[apart]), weights[apart]
     peaks = local_maxima(sizes)
     peaks = peaks[(sizes[peaks] > 1.3 * np.minimum(sizes[peaks - 1], sizes[peaks + 1])) & (weights[peaks] > 0)]
