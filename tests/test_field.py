@@ -1,5 +1,7 @@
 """Latitude and longitude, and odometers."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,6 +11,8 @@ from pytest import approx
 from scipy.integrate import solve_ivp
 
 import priorly as pr
+from priorly.filters import globe
+from priorly.frames import geography
 
 DEGREES = {"time": "t", "geographic": ("lat", "lon")}
 AXES = np.array([6_378_137.0, 6_378_137.0, 6_356_752.314245])  # WGS 84
@@ -139,3 +143,16 @@ def test_a_lone_coordinate_does_not_bend_a_long_flight(lost):
     log.iloc[lost, log.columns.get_loc("lon")] = np.nan
     frame = pr.constant_velocity(0.01, 1, axes=2).smooth(log, **DEGREES).to_frame()
     assert_allclose(frame[["lat", "lon"]], whole[["lat", "lon"]], atol=2e-4, rtol=0)
+
+
+def test_degrees_do_not_depend_on_the_blocks_that_they_are_worked_in(monkeypatch):
+    rng = np.random.default_rng(0)
+    table = {"lat": 70 + rng.normal(0, 0.01, 200).cumsum(), "lon": rng.normal(0, 0.1, 200).cumsum()}
+    table["lat"][rng.random(200) < 0.1], table["ship"] = np.nan, np.repeat(list("abcd"), [3, 60, 1, 136])
+    smooth = partial(pr.constant_velocity(5, 50, axes=2).smooth, table, by="ship", geographic=("lat", "lon"))
+    whole = smooth()
+    monkeypatch.setattr(geography, "_BLOCK", 7)
+    monkeypatch.setattr(globe, "_BLOCK", 9)
+    parted = smooth()
+    np.testing.assert_allclose(parted.to_frame().drop("ship"), whole.to_frame().drop("ship"), rtol=1e-9, atol=1e-7)
+    np.testing.assert_allclose(parted.cov, whole.cov, rtol=1e-9, atol=1e-7)

@@ -1,9 +1,13 @@
 """Estimates on the unrolled plane, put back on the globe."""
 
+from itertools import product
+
 import numpy as np
 
 from priorly.filters.engine import Estimates
 from priorly.frames.logs import Log
+
+_BLOCK = 1 << 12
 
 
 def on_the_globe(estimates: Estimates, log: Log) -> Estimates:
@@ -21,8 +25,9 @@ def on_the_globe(estimates: Estimates, log: Log) -> Estimates:
     mean[:, 1:] *= turns[:, None]
     undetermined = cov[rows := open_ended.any(axis=1)]
     with np.errstate(invalid="ignore"):
-        for _ in "rows", "columns":
-            cov.view(complex)[:] *= turns[:, None, None]
-            cov[:] = cov.mT
+        for start, _ in product(range(0, len(cov), _BLOCK), ("rows", "columns")):
+            block = cov[start : start + _BLOCK]
+            block.view(complex)[:] *= turns[start : start + _BLOCK, None, None]
+            block[:] = block.mT
     cov[rows] = undetermined
     return estimates._replace(rows={**estimates.rows, "degrees": degrees})

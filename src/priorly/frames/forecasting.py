@@ -53,7 +53,7 @@ def _inputs(log: Log, latest: Indices, steps: int, inputs: Any) -> Columns:
     return Columns(rows.reshape(-1, count))
 
 
-def without_first_rows(ahead: Log, past: Log) -> tuple[Log, Indices]:
+def without_first_rows(ahead: Log, past: Log) -> tuple[Log, Indices | slice]:
     """The future rows of `blank_rows_after(past)` as a log of their own, and their positions in it."""
     series = ahead.series_count
     steps = len(ahead) // series - 1
@@ -64,4 +64,4 @@ def without_first_rows(ahead: Log, past: Log) -> tuple[Log, Indices]:
     if past.labels.ground:
         ground = past.labels.ground.at(np.repeat(past.bounds[1:] - 1, steps))
         log = replace(log, labels=replace(log.labels, ground=ground))
-    return log if past.clock else replace(log, clock=None), kept
+    return log if past.clock else replace(log, clock=None), kept if series > 1 else slice(1, None)

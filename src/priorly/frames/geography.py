@@ -5,12 +5,14 @@ and a shortest route becomes a straight line, wherever on Earth it goes. East an
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly import tasks
 from priorly.errors import InputError
 from priorly.frames.arrays import Floats, Indices
 from priorly.frames.logs import Columns, Log
@@ -18,6 +20,7 @@ from priorly.frames.logs import Columns, Log
 Complexes = NDArray[np.complex128]
 
 _RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 0.00669437999014  # WGS 84
+_BLOCK = 1 << 13
 _MOST_DOUBT = 1.0  # metres by which the guess at a missing coordinate may move the one that was read
 _NAMES = r"(?i)(^|[\W_])lat(itude)?($|[\W_])", r"(?i)(^|[\W_])(lon|lng|long|longitude)($|[\W_])"
 
@@ -41,13 +44,16 @@ class Ground:
     points: Complexes  # where the anchors are on the plane
     turns: Floats  # the angle on the plane of true east at the anchors
 
-    def at(self, positions: Indices) -> Self:
+    def at(self, positions: Indices | slice) -> Self:
         return replace(
             self, anchors=self.anchors.at(positions), points=self.points[positions], turns=self.turns[positions]
         )
 
     def locate(self, points: Complexes) -> tuple[Floats, Floats]:
         """For a point near each anchor: its degrees as (points, 2), and the angle on the plane of true east there."""
+        return _in_blocks(lambda rows: self.at(rows)._located(points[rows]), len(points))
+
+    def _located(self, points: Complexes) -> tuple[Floats, Floats]:
         wanted = (points - self.points) * np.exp(-1j * self.turns)
         aim, degrees, turns = wanted.copy(), np.empty((len(points), 2)), np.empty(len(points))
         rows: Any = slice(None)
@@ -69,30 +75,53 @@ def unrolled(log: Log) -> Log:
         if (beyond := np.abs(column) > limit).any():
             cause = f"column {name!r} holds {column[beyond][0]:g}, which is beyond ±{limit}°"
             raise InputError(f"{cause}; give latitude, then longitude, in degrees", log.numbers(beyond.argmax()))
-    blank, series = np.isnan(degrees), log.series_at()
+    blank = np.isnan(degrees)
     halves = np.flatnonzero(blank[:, 0] != blank[:, 1])
-    degrees, doubts = _completed(degrees, halves, series)
-    read = np.flatnonzero(~np.isnan(degrees).any(axis=1))
+    degrees, doubts = _completed(degrees, halves, log.series_at())
+    read = np.flatnonzero(~np.isnan(degrees[:, 0] + degrees[:, 1]))
     if not len(read):
         raise InputError(f"no series has readings of both {names[0]!r} and {names[1]!r}")
-    fixes = Places(*np.radians(degrees[read].T, order="C"))
-    firsts, lasts = (read.searchsorted(bounds)[series] for bounds in (log.bounds[:-1], log.bounds[1:]))
-    first, anchors = firsts[read], _steadied(fixes, firsts[read], lasts[read] - 1)
-    steps, turns = _offset(anchors.at(np.maximum(np.arange(len(read)) - 1, first)), anchors)
-    angles = _within_series(turns, first)
-    points = _within_series(steps * np.exp(1j * (angles - turns)), first)
-    on_plane = points + _offset(anchors, fixes)[0] * np.exp(1j * angles)
-    readings, origins = np.full((len(log), 2), np.nan), on_plane[first]
-    readings[read] = (on_plane - origins).view(float).reshape(-1, 2)
-    latest = np.maximum(read.searchsorted(np.arange(len(log)), "right") - 1, firsts).clip(max=len(read) - 1)
-    ground = Ground(names, anchors, np.asarray(points - origins), angles).at(latest)
+    bounds, readings = read.searchsorted(log.bounds), np.full((len(log), 2), np.nan)
+    ground, readings.view(complex)[read, 0] = _rolled(names, Places(*np.radians(degrees[read].T, order="C")), bounds)
+    if len(read) < len(log):
+        latest = read.searchsorted(np.arange(len(log)), "right") - 1
+        ground = ground.at(np.maximum(latest, bounds[log.series_at()]).clip(max=len(read) - 1))
     readings[blank[:, ::-1]] = np.nan
     turned = ground.turns[halves]  # the further the map has turned from north, the more a guess would be felt
     readings[halves[(np.abs(np.sin(turned)) * doubts > _MOST_DOUBT) | (np.cos(turned) < 0.99)]] = np.nan
-    ground.points[firsts == lasts] = np.nan  # a series without a fix is nowhere
+    ground.points[np.repeat(np.diff(bounds) == 0, np.diff(log.bounds))] = np.nan  # a series without a fix is nowhere
     return replace(
         log, readings=Columns(readings), labels=replace(log.labels, measures=("east", "north"), ground=ground)
     )
+
+
+def _rolled(names: tuple[str, ...], fixes: Places, bounds: Indices) -> tuple[Ground, Complexes]:
+    """The ground beneath each fix, and where that fix is on the plane. `bounds` divides them into series."""
+    count = len(fixes.latitude)
+    first, ends = (np.repeat(each, np.diff(bounds)) for each in (bounds[:-1], bounds[1:]))
+    anchors = Places(*_in_blocks(lambda rows: _steadied(fixes, rows.start, first[rows], ends[rows] - 1), count))
+
+    def stepped(rows: slice) -> tuple[Complexes, Floats]:
+        before = np.maximum(np.arange(rows.start, rows.stop) - 1, first[rows])
+        return _offset(anchors.at(before), anchors.at(rows))
+
+    points, turns = _in_blocks(stepped, count)
+    angles = _within_series(turns, first)
+    points *= np.exp(1j * (angles - turns))
+    points = _within_series(points, first)
+    (on_plane,) = _in_blocks(
+        lambda rows: [points[rows] + _offset(anchors.at(rows), fixes.at(rows))[0] * np.exp(1j * angles[rows])], count
+    )
+    origins = on_plane[first]
+    points -= origins
+    on_plane -= origins
+    return Ground(names, anchors, points, angles), on_plane
+
+
+def _in_blocks(function: Callable[[slice], Any], count: int) -> Any:
+    """The arrays that a function gives for so many rows, in blocks that stay in the cache and share the cores."""
+    blocks = [slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)]
+    return tuple(map(np.concatenate, zip(*tasks.in_parallel(function, blocks), strict=True)))
 
 
 def _completed(degrees: Floats, halves: Indices, series: Indices) -> tuple[Floats, Floats]:
@@ -132,15 +161,18 @@ def looks_like_degrees(log: Log) -> tuple[str, ...]:
 
 def _within_series(values: NDArray[Any], first: Indices) -> NDArray[Any]:
     sums = values.cumsum()
-    return sums - sums[first]
+    sums -= sums[first]
+    return sums
 
 
-def _steadied(fixes: Places, first: Indices, last: Indices) -> Places:
-    """The median of the five fixes around each one, so that the globe is not rolled out to a wild fix and back."""
+def _steadied(fixes: Places, at: int, first: Indices, last: Indices) -> Places:
+    """The median of the five fixes around each one from `at` on, so that the globe is not rolled out to a wild fix."""
+    start = np.maximum(np.minimum(np.arange(at, at + len(first)) - 2, last - 4), first)
+    least = max(at - 4, 0)
+    fixes = fixes.at(slice(least, at + len(first) + 4))
     level = np.cos(fixes.latitude)
     normals = np.array([level * np.cos(fixes.longitude), level * np.sin(fixes.longitude), np.sin(fixes.latitude)])
-    start = np.maximum(np.minimum(np.arange(len(first)) - 2, last - 4), first)
-    a, b, c, d, e = (normals.take(np.minimum(start + k, last), axis=1) for k in range(5))
+    a, b, c, d, e = (normals.take(np.minimum(start + k, last) - least, axis=1) for k in range(5))
     low, high = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))
     x, y, z = e.clip(np.minimum(low, high), np.maximum(low, high))
     return Places(np.arctan2(z, np.sqrt(x * x + y * y)), np.arctan2(y, x))

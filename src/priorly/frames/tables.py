@@ -155,9 +155,11 @@ def plain_numbers(column: Any) -> NDArray[Any] | None:
 
 
 def short_text(column: Any) -> list[Any] | None:
-    """The cells of a list or series that may be text, if they are so few that Python is through them before Polars."""
+    """The cells of a column that may be text, if they are so few that plain Python is the quickest through them."""
     if type(column) is list:
         return column if len(column) <= _SHORT else None
+    if type(column) is np.ndarray:
+        return column.tolist() if column.dtype.kind == "U" and column.ndim == 1 and len(column) <= _SHORT // 5 else None
     short = _series_of(column) and len(column) <= _SHORT
     return column.to_list() if short and str(column.dtype).lower() in ("str", "string", "object") else None
 

@@ -175,7 +175,7 @@ def _read_cells(cells: list[Any], name: str) -> Variable:
     labels = _as_labels(sorted(cell for cell in set(cells) if type(cell) is str))
     places = {label: place for place, label in enumerate(labels)}
     codes = np.array([places.get(cell, -1) for cell in cells], int)
-    return Variable(name, np.maximum(codes, 0), codes < 0, labels)
+    return Variable(name, np.maximum(codes, 0).astype(np.min_scalar_type(len(labels))), codes < 0, labels)
 
 
 def _read_text(array: NDArray[np.str_], name: str) -> Variable:

@@ -49,6 +49,13 @@ def graded(values: NDArray[Any]) -> NDArray[np.uint8]:
     return grade(values, GRADES)
 
 
+def _normal_tails(squares: Floats) -> Floats:
+    """Chi-squared tails on one degree of freedom, in a tenth of the general function's time."""
+    from scipy.special import erfc
+
+    return erfc(np.sqrt(squares / 2))
+
+
 class _Battery:
     def __init__(self, cells: NDArray[np.uint8]) -> None:
         self.count = count = len(cells)
@@ -98,18 +105,21 @@ class _Battery:
     def _spectral(self, cells: NDArray[np.uint8]) -> list[tuple[Floats, int]]:
         """Tests of dependence, with their weights: straight at any lag, and cycles in the level or the spread."""
         from scipy import fft
-        from scipy.special import chdtrc
 
         count, lags, tests = self.count, max(1, self.count // 4), []
         length = fft.next_fast_len(count + lags, real=True)
         for scores in self.scores[1 if count >= 30 else 0 :: -1]:  # the level comes last, and its power is kept
-            power = np.abs(fft.rfft(scores[cells], length)) ** 2
+            power = np.zeros((len(cells), length), np.float32)  # padded here, or `rfft` would make a copy
+            for start in range(0, count, _BLOCK):
+                power[:, :count][:, start : start + _BLOCK] = scores[cells[:, start : start + _BLOCK]]
+            power = np.abs(fft.rfft(power))
+            power *= power
             tests += [(one_of_several(np.exp(-power.max(axis=1).astype(float) / count), 1 / count), 1)] * (count >= 30)
         products = fft.irfft(power, length)[:, 1 : lags + 1].copy()
         pairs = count - np.arange(1, lags + 1)
         sizes = np.abs(products + pairs / (count - 1)) / np.sqrt(pairs)
         return tests + [
-            (one_of_several(chdtrc(1, self._tamed(part.max(axis=1), 0, 0)), 1 / part.shape[1]), weight)
+            (one_of_several(_normal_tails(self._tamed(part.max(axis=1), 0, 0)), 1 / part.shape[1]), weight)
             for part, weight in zip(np.split(sizes, [1, _NEAR], axis=1), (8, 2, 1), strict=True)
             if part.size
         ]
@@ -124,7 +134,7 @@ class _Battery:
                 sizes = np.abs(crossed[lag - 1] + np.eye(used)) / math.sqrt(self.count - lag)
                 yield chdtrc(used**2, self._tamed(sizes, scores[:, None], scores).sum(axis=(1, 2))), weight
             sizes = np.abs((clustered + 1).sum(axis=0)) / math.sqrt(len(clustered) * self.count)
-            yield chdtrc(1, self._tamed(sizes, 1, 1)), 2
+            yield _normal_tails(self._tamed(sizes, 1, 1)), 2
 
     def _tamed(self, sizes: Floats, first: Any, second: Any) -> Floats:
         """The squares of standardised sums of products of two scores, shrunk to those of normals with the same tails.
