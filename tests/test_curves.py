@@ -293,3 +293,12 @@ def test_every_kind_of_fit_is_drawn(make, count):
     figure = pr.plot(make())
     assert len(figure.axes) == count and all(ax.has_data() for ax in figure.axes)
     pyplot.close(figure)
+
+
+def test_without_a_start_each_parameter_that_needs_a_value_is_free():
+    line = stats.linregress(X, Y)
+    assert pr.fit_curve("a + b*x", X, Y).params == approx({"a": line.intercept, "b": line.slope})
+    fit = pr.fit_curve(lambda x, a, b, power=1: a + b * x**power, X, Y, fixed={"a": line.intercept})
+    assert fit.params == approx({"b": line.slope})
+    with pytest.raises(pr.InputError, match="must be called x"):
+        pr.fit_curve("a + b*t", X, Y)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Count
@@ -20,7 +21,6 @@ from priorly.beliefs.sensor import Conditional
 from priorly.beliefs.table import Table
 from priorly.errors import InputError
 from priorly.formulas.tracing import Trace
-from priorly.frames.arrays import Floats
 from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
 
 

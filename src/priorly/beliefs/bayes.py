@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Seed
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.conjugate import as_conjugate
 from priorly.beliefs.continuous import Continuous
@@ -21,7 +22,7 @@ from priorly.beliefs.transform import as_table
 from priorly.beliefs.transformed import Transformed
 from priorly.beliefs.updating import bayes, update_samples, weighted
 from priorly.errors import ImpossibleEvidence, InputError
-from priorly.frames.arrays import Seed, generator
+from priorly.frames.arrays import generator
 
 
 def update(prior: Any, sensor: Any, readings: Any, rng: Seed = 0) -> Belief:

@@ -3,7 +3,6 @@
 import math
 import sys
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -12,26 +11,15 @@ import scipy
 from numpy.typing import ArrayLike
 
 from priorly import tasks
+from priorly.aliases import Curve, Floats, Seed
 from priorly.errors import InputError, unknown
 from priorly.formulas.function import Function, as_callable
 from priorly.formulas.tracing import with_number, with_vector
-from priorly.frames.arrays import (
-    Floats,
-    Seed,
-    as_numbers,
-    distinct_names,
-    frozen,
-    generator,
-    number,
-    probability,
-    whole_number,
-)
+from priorly.frames.arrays import as_numbers, distinct_names, frozen, generator, number, probability, whole_number
 from priorly.statistics.covariances import correlations
 from priorly.summary import Summarised, Summary, plus_minus
 
 MOST_DRAWS = 10**9
-
-Curve = Callable[[Floats], Floats]
 
 
 class Ellipse(NamedTuple):

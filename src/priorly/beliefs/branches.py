@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats, Indices
 from priorly.beliefs.continuous import Continuous
 from priorly.formulas.function import Differentiable
 from priorly.formulas.program import Program
-from priorly.frames.arrays import Floats, Indices
 from priorly.statistics.searching import boundary, summit
 
 _MOST_POINTS, _NEGLIGIBLE = 60_000, 1e-12

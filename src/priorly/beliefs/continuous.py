@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from priorly.beliefs.belief import Belief, Curve
-from priorly.frames.arrays import Floats
+from priorly.aliases import Curve, Floats
+from priorly.beliefs.belief import Belief
 from priorly.statistics.quadrature import average, gauss_rule
 from priorly.statistics.searching import summit
 from priorly.statistics.sobol import normal_scores

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from priorly.beliefs.belief import Belief, Curve
+from priorly.aliases import Curve, Floats
+from priorly.beliefs.belief import Belief
 from priorly.beliefs.exact import is_symbolic
 from priorly.beliefs.family import CHANCE, COUNT, NOT_NEGATIVE, Family, Rule, times_log
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 from priorly.statistics.searching import boundary
 
 MOST_OUTCOMES = 10_000_000

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.family import POSITIVE, REAL, Family, Rule, times_log
 from priorly.beliefs.normal import Normal
 from priorly.errors import InputError
 from priorly.formulas.tape import has_nodes
-from priorly.frames.arrays import Floats
 from priorly.statistics.charts import Chart
 from priorly.statistics.sobol import POINTS, normal_scores
 

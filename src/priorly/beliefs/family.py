@@ -7,10 +7,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.errors import InputError
 from priorly.formulas.tape import Node
-from priorly.frames.arrays import Floats, number
+from priorly.frames.arrays import number
 from priorly.summary import Summary
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Binomial, Count, Poisson
@@ -14,7 +15,6 @@ from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import Normal
 from priorly.beliefs.table import Table
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 from priorly.summary import Summary
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.exact import total
 from priorly.beliefs.foreign import as_belief
@@ -25,7 +26,7 @@ from priorly.formulas.function import Function
 from priorly.formulas.parsing import Formula
 from priorly.formulas.program import Program
 from priorly.formulas.rebinding import frozen_copy
-from priorly.frames.arrays import Floats, number
+from priorly.frames.arrays import number
 from priorly.statistics.sobol import POINTS, even_ranks, normal_scores
 
 MOST_INPUTS = 1000

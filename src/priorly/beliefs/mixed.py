@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.samples import Draws, Samples, draws, too_few
 from priorly.beliefs.table import Table
 from priorly.errors import ImpossibleEvidence, InputError
-from priorly.frames.arrays import Floats
 from priorly.summary import Summary
 
 

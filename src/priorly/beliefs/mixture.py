@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from priorly.beliefs.belief import Belief, Curve
+from priorly.aliases import Curve, Floats
+from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Count
 from priorly.beliefs.samples import draws
 from priorly.beliefs.table import Table
 from priorly.beliefs.transform import as_table
-from priorly.frames.arrays import Floats
 from priorly.statistics.searching import boundary
 from priorly.statistics.sobol import POINTS
 

@@ -9,12 +9,13 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from priorly.beliefs.belief import Belief, Curve
+from priorly.aliases import Curve, Floats
+from priorly.beliefs.belief import Belief
 from priorly.beliefs.normal import LOG_ROOT_2_PI, Normal
 from priorly.beliefs.samples import Samples, draws
 from priorly.errors import ImpossibleEvidence, InputError
 from priorly.formulas.tape import has_nodes
-from priorly.frames.arrays import Floats, distinct_names, finite_array, frozen, number
+from priorly.frames.arrays import distinct_names, finite_array, frozen, number
 from priorly.statistics.conditioning import NormalRoot, log_densities
 from priorly.statistics.covariances import checked_covariance, square_root
 from priorly.statistics.sobol import even_ranks, normal_scores

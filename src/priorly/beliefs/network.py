@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.beliefs.exact import log_of, tidy
 from priorly.beliefs.table import MOST_CELLS, Table, impossible
 from priorly.errors import InputError
@@ -187,7 +188,7 @@ class Network(Table):
         return Summary(f"Table of {counted(len(self.labels), 'variable')}, held as factors", (("variables", names),))
 
 
-def as_logarithms(values: NDArray[Any]) -> NDArray[np.float64]:
+def as_logarithms(values: NDArray[Any]) -> Floats:
     return np.reshape([log_of(value) for value in values.flat], values.shape)
 
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.family import NOT_NEGATIVE, REAL, Family, Rule
-from priorly.frames.arrays import Floats
 
 LOG_ROOT_2_PI = math.log(2 * math.pi) / 2
 

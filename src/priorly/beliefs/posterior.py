@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.beliefs.belief import Curve
+from priorly.aliases import Curve, Floats
 from priorly.beliefs.continuous import Continuous
-from priorly.frames.arrays import Floats
 from priorly.statistics import panels
 from priorly.statistics.charts import Chart
 from priorly.statistics.quadrature import beyond

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Seed
 from priorly.beliefs.belief import Belief, describe
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Count
@@ -19,7 +20,7 @@ from priorly.beliefs.samples import Samples, draws
 from priorly.beliefs.table import Table
 from priorly.beliefs.transform import as_table, push
 from priorly.beliefs.transformed import Transformed
-from priorly.frames.arrays import Seed, generator
+from priorly.frames.arrays import generator
 from priorly.summary import Summarised, Summary, plus_minus
 
 _MOST_CASES = 20_000  # finite inputs are enumerated up to this many combinations

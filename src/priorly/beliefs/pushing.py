@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.samples import Draws, Samples
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 
 MOST_UNDEFINED = 0.01
 

@@ -1,16 +1,16 @@
 """A list of readings, checked and gathered by the sensor that took them."""
 
 import math
-import numbers
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.table import as_outcome
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, as_numbers, refuse_infinite
+from priorly.frames.arrays import as_numbers, is_missing, refuse_infinite
 from priorly.frames.tables import wrapped
 
 
@@ -65,10 +65,6 @@ def _refuse_infinite(readings: Any) -> None:
             raise InputError("readings holds an infinite number; a missing reading is None or NaN", row)
 
 
-def _blank(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or (isinstance(value, numbers.Real) and value != value)
-
-
 def _counted(function: Any, readings: Any) -> Batch:
     if isinstance(readings, np.ndarray) and readings.ndim == 1:
         values, counts = np.unique(readings[readings == readings], return_counts=True)
@@ -77,5 +73,7 @@ def _counted(function: Any, readings: Any) -> Batch:
         kept = readings[~np.isnan(readings).all(axis=1)]
         return Batch(function, kept, np.ones(len(kept)))
     outcomes = map(as_outcome, readings)
-    counter = Counter(each for each in outcomes if not all(map(_blank, each if isinstance(each, tuple) else [each])))
+    counter = Counter(
+        each for each in outcomes if not all(map(is_missing, each if isinstance(each, tuple) else [each]))
+    )
     return Batch(function, list(counter), np.array(list(counter.values()), float))

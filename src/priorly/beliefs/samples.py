@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorly.beliefs.belief import Belief, Curve, describe
+from priorly.aliases import Curve, Floats
+from priorly.beliefs.belief import Belief, describe
 from priorly.errors import ImpossibleEvidence, InputError
-from priorly.frames.arrays import Floats, distinct_names, finite_array, frozen
+from priorly.frames.arrays import distinct_names, finite_array, frozen
 from priorly.summary import Summary, counted
 
 

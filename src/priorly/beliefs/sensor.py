@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.counts import Count
 from priorly.beliefs.exact import log_of
@@ -17,7 +18,7 @@ from priorly.formulas.function import try_at
 from priorly.formulas.rebinding import frozen_copy
 from priorly.formulas.tape import Untraceable
 from priorly.formulas.tracing import Call, Trace, trace
-from priorly.frames.arrays import Floats, as_numbers
+from priorly.frames.arrays import as_numbers
 from priorly.statistics.conditioning import patterns
 
 _CELLS = 1 << 17  # states times readings at a time, which stay in the cache

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorly.beliefs.belief import Belief, Curve
+from priorly.aliases import Curve, Floats
+from priorly.beliefs.belief import Belief
 from priorly.beliefs.exact import is_symbolic, log_of, normalised, tidy, total
 from priorly.beliefs.samples import Samples
 from priorly.errors import ImpossibleEvidence, InputError
 from priorly.formulas.function import as_callable
-from priorly.frames.arrays import Floats, distinct_names, number
+from priorly.frames.arrays import distinct_names, number
 from priorly.summary import MOST_ROWS, Summary, counted
 
 MOST_CELLS = 5_000_000

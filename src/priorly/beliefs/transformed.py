@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from priorly.beliefs.belief import Belief, Curve
+from priorly.aliases import Curve, Floats
+from priorly.beliefs.belief import Belief
 from priorly.beliefs.branches import Branches, Chain, Crossings
 from priorly.beliefs.continuous import UNDEFINED, Continuous, highest
 from priorly.beliefs.pushing import undefined_part
-from priorly.frames.arrays import Floats
 from priorly.statistics.searching import boundary
 
 

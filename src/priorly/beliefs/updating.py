@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.conjugate import Updated, conjugate_update
 from priorly.beliefs.continuous import Continuous
@@ -24,7 +25,6 @@ from priorly.beliefs.table import Table
 from priorly.beliefs.transform import MOST_EXACT_TRIES, as_table
 from priorly.beliefs.transformed import Transformed
 from priorly.formulas.tracing import with_number, with_vector
-from priorly.frames.arrays import Floats
 from priorly.statistics.charts import Chart
 from priorly.statistics.tempering import ENOUGH, posterior_draws
 

@@ -7,9 +7,9 @@ could cause it are evened out.
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.checks.order import CORRELATION
 from priorly.checks.verdicts import LEVEL
-from priorly.frames.arrays import Floats
 from priorly.statistics.battery import KINDS, graded, judge_series
 
 _SHORTEST, _LONGEST = 8, 200  # the readings in a stretch that is brought to one level

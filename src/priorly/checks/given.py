@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 from priorly.frames.variables import Variable
 from priorly.statistics.contingency import Finding, judge_tables
 from priorly.statistics.grades import crossed, places_of, ranks_within

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats, Seed
 from priorly.checks.causes import root_causes
 from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, Seed, frozen, generator, refuse_infinite
+from priorly.frames.arrays import frozen, generator, refuse_infinite
 from priorly.frames.tables import Table, column_numbers, is_table
 from priorly.statistics.battery import KINDS, graded, judge_series
 from priorly.statistics.serial import inflation

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Seed
 from priorly.checks.given import Held
 from priorly.checks.order import judge_order
 from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
-from priorly.frames.arrays import Seed, generator
+from priorly.frames.arrays import generator
 from priorly.frames.tables import Table, is_table
 from priorly.frames.variables import Variable, complete_rows, read_column, read_variable
 from priorly.statistics.contingency import Finding, judge_table

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 from priorly.statistics.serial import plain_memory
 from priorly.statistics.tails import chi2_quantile, chi2_tail, normal_size
 

@@ -179,12 +179,13 @@ def _fit_curve(
         if (name := next((each for each in spellings if each in names and each not in own), None)) is None:
             raise InputError(f"the formula {formula!r} has neither x nor {given}")
         variables[name] = frame[table.name(given)]
-    start = asked["start"] or dict.fromkeys((name for name in names if name not in {*own, *variables}), 1.0)
     options: dict[str, Any] = {
         name: frame[table.name(each)] if isinstance(each, str) else each for name, each in named.items()
     }
     inputs = variables["x"] if list(variables) == ["x"] else variables
-    return fit_curve(formula, inputs, frame[table.name(y)], **asked | {"start": start}, **options, shared=shared)
+    return fit_curve(
+        formula, inputs, frame[table.name(y)], **asked | {"start": asked["start"] or None}, **options, shared=shared
+    )
 
 
 def _inverted(fit: Any, words: list[str]) -> Any:

@@ -8,12 +8,12 @@ from typing import Any, Self
 import dask
 import narwhals as nw
 
+from priorly.aliases import Floats
 from priorly.cluster.parcels import Parcel
 from priorly.cluster.partitions import working_on
 from priorly.errors import InputError
 from priorly.filters.likelihood import Likelihood
 from priorly.filters.model import Model
-from priorly.frames.arrays import Floats
 
 _SAMPLE_ROWS = 20_000
 

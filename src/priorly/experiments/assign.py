@@ -9,11 +9,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from priorly.aliases import Indices, Seed
 from priorly.errors import InputError
 from priorly.experiments.choices import distinct_choices, recorded_seed, spelt
 from priorly.experiments.rounding import whole_counts
 from priorly.experiments.terms import column_names
-from priorly.frames.arrays import Indices, Seed, number
+from priorly.frames.arrays import number
 from priorly.frames.tables import Table, plain_name
 from priorly.frames.variables import as_table, read_column
 from priorly.statistics.grades import crossed

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices
 from priorly.experiments.fractions import Fraction
-from priorly.frames.arrays import Floats, Indices
 
 _STARTS, _MOST_CONTRASTS, _MOST_FRACTIONS = 60, 4096, 24
 _FATAL = 1e6  # the cost of a main effect. A two-factor interaction's is 1, and each further factor divides that by 4096

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Seed
 from priorly.errors import InputError
-from priorly.frames.arrays import Seed, generator
+from priorly.frames.arrays import generator
 from priorly.frames.tables import as_polars
 from priorly.frames.variables import read_variable
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.experiments.terms import (
     Separation,
@@ -15,7 +16,7 @@ from priorly.experiments.terms import (
     refuse_repeats,
     straight_line,
 )
-from priorly.frames.arrays import Floats, frozen
+from priorly.frames.arrays import frozen
 from priorly.frames.variables import Variable, as_table, complete_rows, read_column
 from priorly.statistics.grades import places_of
 from priorly.summary import Summarised, Summary, counted, listed

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from priorly.aliases import Indices, Seed
 from priorly.errors import InputError
 from priorly.experiments.blocking import split_fraction, split_full
 from priorly.experiments.choices import distinct_choices, recorded_seed, spelt
 from priorly.experiments.fractions import Fraction, best_fractions
-from priorly.frames.arrays import Indices, Seed, frozen, whole_number
+from priorly.frames.arrays import frozen, whole_number
 from priorly.frames.tables import plain_name
 from priorly.summary import Summarised, Summary, counted, listed
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices, Seed
 from priorly.checks.iid import IidCheck, check_iid
 from priorly.checks.order import CORRELATION
 from priorly.checks.verdicts import spelt_pvalue
@@ -23,7 +24,7 @@ from priorly.experiments.terms import (
     refuse_repeats,
     straight_line,
 )
-from priorly.frames.arrays import Floats, Indices, Seed, frozen, generator
+from priorly.frames.arrays import frozen, generator
 from priorly.frames.tables import FrameKind, Table
 from priorly.frames.variables import Variable, as_table, complete_rows, read_column, read_variable
 from priorly.statistics.battery import graded, rough_pvalues

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 
 _WORK, _WIDEST = 2**17, 48  # runs times added factors times the beam's width; that width at most
 

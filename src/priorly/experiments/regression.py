@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices
 from priorly.experiments.terms import Separation, Terms
-from priorly.frames.arrays import Floats, Indices
 
 
 @dataclass(frozen=True)

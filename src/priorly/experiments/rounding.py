@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from priorly.frames.arrays import Indices
+from priorly.aliases import Indices
 
 Cell = tuple[int, int]
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, Indices, whole_number
+from priorly.frames.arrays import whole_number
 from priorly.frames.tables import Table, plain_name
 from priorly.frames.variables import Variable, as_series
 from priorly.statistics.grades import crossed

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices
 from priorly.beliefs.table import Table
 from priorly.errors import InputError, unknown
 from priorly.filters.track import Track
-from priorly.frames.arrays import Floats, Indices, finite_array, frozen
+from priorly.frames.arrays import finite_array, frozen
 from priorly.frames.logs import Log
 
 _ROUNDING = 5e-4  # chances that were printed to four places may sum this far from 1

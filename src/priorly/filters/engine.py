@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.frames.logs import Log
 
 if TYPE_CHECKING:

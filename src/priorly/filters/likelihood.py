@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.errors import InputError
 from priorly.filters.track import Track
-from priorly.frames.arrays import Floats
 from priorly.frames.logs import NO_COLUMNS, Columns, Log
 from priorly.statistics.tails import chi2_quantile
 

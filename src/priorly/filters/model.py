@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorly.aliases import Floats, Seed
 from priorly.errors import InputError, unknown
 from priorly.filters import saved
 from priorly.filters.engine import Engine
@@ -16,7 +17,7 @@ from priorly.filters.likelihood import Likelihood
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
 from priorly.filters.window import Window
-from priorly.frames.arrays import Floats, Seed, frozen, generator, probability, whole_number
+from priorly.frames.arrays import frozen, generator, probability, whole_number
 from priorly.frames.geography import unrolled
 from priorly.frames.increments import among_inputs, as_inputs, marked
 from priorly.frames.logs import Log

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 from priorly.frames.saving import PathLike, replacing
 
 if TYPE_CHECKING:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats, Indices
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.multivariate import gaussian
 from priorly.checks.innovations import judge_column, judge_rejections
 from priorly.errors import InputError
 from priorly.filters.engine import Engine, Estimates
 from priorly.filters.globe import on_the_globe
-from priorly.frames.arrays import Floats, Indices, frozen
+from priorly.frames.arrays import frozen
 from priorly.frames.export import to_frame
 from priorly.frames.forecasting import blank_rows_after, without_first_rows
 from priorly.frames.geography import looks_like_degrees

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.errors import InputError, unknown
 from priorly.filters import saved
 from priorly.filters.engine import Engine
 from priorly.filters.window import Window
-from priorly.frames.arrays import Floats, as_numbers, distinct_names, number, refuse_infinite
+from priorly.frames.arrays import as_numbers, distinct_names, number, refuse_infinite
 from priorly.frames.saving import PathLike
 from priorly.frames.times import Instant, as_saved, duration, from_saved, instant, time_between
 from priorly.summary import Summarised, Summary, plus_minus

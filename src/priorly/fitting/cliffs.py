@@ -8,8 +8,8 @@ import math
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.fitting.newton import GAIN, Objective, Peak, differenced
-from priorly.frames.arrays import Floats
 
 _MOST_PARAMETERS, _MOST_RESTARTS, _NEAR = 8, 16, 1e-7
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError, unknown
 from priorly.fitting.asking import Asked, Bounds, Signature, check_start, limits_of
 from priorly.fitting.curves.descent import Box
@@ -17,7 +18,7 @@ from priorly.fitting.curves.result import CurveFit
 from priorly.fitting.curves.solving import solve
 from priorly.fitting.priors import Prior
 from priorly.formulas.parsing import Formula
-from priorly.frames.arrays import Floats, number
+from priorly.frames.arrays import number
 from priorly.summary import counted
 
 
@@ -25,7 +26,7 @@ def fit_curve(
     f: Any,
     x: Any,
     y: Any,
-    start: Mapping[str, float],
+    start: Mapping[str, float] | None = None,
     sd: Any = None,
     fixed: Mapping[str, Any] | None = None,
     priors: Any = None,
@@ -37,6 +38,7 @@ def fit_curve(
 ) -> CurveFit:
     """The parameters that bring `f(x, **params)`, or a formula, closest to y. `start` names the free ones.
 
+    Without it, each parameter that has no default or fixed value starts at 1.
     `sd` is the noise in y, for all points or for each, and is estimated if it is not given. `x_sd` is that in x. With
     `by`, a label for each point, each group has its own parameters but for those in `shared`. `fixed`, `priors` and
     `bounds` are as for `fit`. For several variables, x is a table or a 2-D array.
@@ -49,7 +51,10 @@ def fit_curve(
     if not callable(function):
         raise InputError(f"f must be a function or a formula, not a {type(f).__name__}")
     points, source = read(x, y, sd, x_sd, by, function.names if isinstance(function, Formula) else None)
-    layout = _layout(function, asked, source, shared)
+    signature = _signature(function, source, 1 if start is None else len(asked.start) + len(asked.fixed))
+    if start is None:
+        asked = asked._replace(start={name: 1.0 for name in signature.needed if name not in asked.fixed})
+    layout = _layout(signature, asked, source, shared)
     if isinstance(function, Formula):
         asked = asked._replace(fixed={name: number(value, f"fixed[{name!r}]") for name, value in asked.fixed.items()})
     prior = Prior(asked.priors, layout.owners, layout.labels)
@@ -68,16 +73,19 @@ def fit_curve(
     return CurveFit(problem, solution.estimate, solution, source, title)
 
 
-def _layout(function: Any, asked: Asked, source: Source, shared: Sequence[str]) -> Layout:
+def _signature(function: Any, source: Source, named: int) -> Signature:
+    """The parameters of the curve, of which the user has `named` so many."""
+    if not isinstance(function, Formula):
+        return Signature.of(function, skipped=1)
+    taken = [name for name in function.names if name not in source.form.names]
+    if len(taken) == len(function.names) > named:
+        raise InputError(f"the formula's variable must be called x; it has {', '.join(taken)}")
+    return Signature(taken, taken)
+
+
+def _layout(signature: Signature, asked: Asked, source: Source, shared: Sequence[str]) -> Layout:
     """A start may be for one group alone, as in rate[a]."""
     names = dict.fromkeys(str(name).partition("[")[0] for name in asked.start) if source.groups else asked.start
-    if isinstance(function, Formula):
-        taken = [name for name in function.names if name not in source.form.names]
-        if len(taken) == len(function.names) and len(taken) > len(names) + len(asked.fixed):
-            raise InputError(f"the formula's variable must be called x; it has {', '.join(taken)}")
-        signature = Signature(taken, taken)
-    else:
-        signature = Signature.of(function, skipped=1)
     (asked._replace(start=names) if source.groups else asked).check(signature)
     if not names:
         raise InputError("there is nothing to fit: name the free parameters in start")

@@ -7,8 +7,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.fitting.priors import Prior
-from priorly.frames.arrays import Floats, frozen
+from priorly.frames.arrays import frozen
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.fitting.newton import Objective, Peak
-from priorly.frames.arrays import Floats
 
 _MOST_ROUNDS = 30
 _FIRST_REACH, _FURTHEST_REACH = 0.2, 1.0  # in the search's coordinates

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.fitting.result import Fit
 from priorly.fitting.search import Problem
-from priorly.frames.arrays import Floats
 from priorly.statistics.parameters import named
 from priorly.summary import Summary, counted
 

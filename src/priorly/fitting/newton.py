@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 
 Objective = Callable[[Sequence[Floats]], Iterable[float]]  # several points at once, so that they can share the cores
 Derivatives = tuple[Floats, Floats]  # the slope, and minus the second derivatives

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.multivariate import gaussian
 from priorly.beliefs.samples import Draws, Samples, too_few
 from priorly.fitting.estimate import Estimate, Surface
 from priorly.fitting.profile import Profile
-from priorly.frames.arrays import Floats
 from priorly.statistics.covariances import correlations, square_root
 from priorly.statistics.sobol import even_ranks, normal_scores
 from priorly.statistics.tails import normal_size

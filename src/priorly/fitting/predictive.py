@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.mixture import mixture
@@ -13,7 +14,6 @@ from priorly.beliefs.multivariate import moments
 from priorly.beliefs.posterior import Posterior
 from priorly.beliefs.samples import Samples
 from priorly.errors import PriorlyError
-from priorly.frames.arrays import Floats
 from priorly.statistics.charts import Chart
 from priorly.statistics.covariances import square_root
 from priorly.statistics.sobol import even_ranks, normal_scores

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.multivariate import MultivariateNormal, gaussian
 from priorly.beliefs.normal import Normal
 from priorly.beliefs.samples import Samples
 from priorly.errors import InputError, unknown
 from priorly.fitting.newton import Derivatives, differenced
-from priorly.frames.arrays import Floats, Indices
 from priorly.statistics.covariances import square_root
 
 

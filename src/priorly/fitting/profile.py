@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.fitting.estimate import Estimate, Surface
-from priorly.frames.arrays import Floats
 
 _MOST_TRIALS, _ACCURACY, _FURTHEST = 120, 1e-6, 1e9
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Protocol, Self, runtime_checkable
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.statistics.parameters import Parameter
 
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.errors import unknown
 from priorly.fitting.estimate import Estimate, Surface
 from priorly.fitting.profile import Profile, Weighing
-from priorly.frames.arrays import Floats, probability
+from priorly.frames.arrays import probability
 from priorly.statistics.tails import chi2_tail
 from priorly.summary import MOST_ROWS, Summarised, listed, plus_minus
 

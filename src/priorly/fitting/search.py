@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.errors import PriorlyError
 from priorly.fitting.asking import Asked
 from priorly.fitting.cliffs import at_a_cliff
@@ -18,7 +19,6 @@ from priorly.fitting.jagged import maximise_jagged
 from priorly.fitting.newton import FLAT, GAIN, Derivatives, Peak, maximise
 from priorly.fitting.priors import Prior
 from priorly.fitting.protocol import Likelihood
-from priorly.frames.arrays import Floats
 from priorly.statistics.parameters import Coordinate, Parameters, labels, limits, named, starts
 from priorly.statistics.tails import chi2_tail, normal_size
 

@@ -6,9 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.formulas.parsing import Formula
-from priorly.formulas.program import Floats, Program
+from priorly.formulas.program import Program
 from priorly.formulas.rebinding import frozen_copy
 from priorly.formulas.tape import Untraceable
 from priorly.formulas.tracing import Call, trace

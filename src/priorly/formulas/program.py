@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.formulas.calculus import ancestry
 from priorly.formulas.tape import Node
 from priorly.kernels.opcodes import Op
-
-Floats = NDArray[np.float64]
 
 _NOTHING = np.empty(0)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from priorly.formulas.program import Floats, Program
+from priorly.aliases import Floats
+from priorly.formulas.program import Program
 from priorly.kernels.addresses import Evaluator
 from priorly.kernels.interpreter import CHANGED, evaluator
 from priorly.kernels.links import LINK

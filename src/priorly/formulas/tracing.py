@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import UntracedWarning
 from priorly.formulas.calculus import degrees, derivatives
-from priorly.formulas.program import Floats, Program
+from priorly.formulas.program import Program
 from priorly.formulas.rebinding import traceable_copy
 from priorly.formulas.tape import Node, Tape, Untraceable
 

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats, Seed
 from priorly.errors import InputError
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
-Seed = int | np.random.Generator | None
 
 LARGEST = 1e100  # squares and products of larger numbers overflow
 
@@ -44,8 +41,10 @@ def _cell(cell: Any, name: str, row: int | None) -> float:
 
 
 def is_missing(cell: Any) -> bool:
-    """Whether a cell of any kind is None, pandas' NA, or a NaN."""
-    return cell is None or type(cell).__name__ == "NAType" or cell != cell
+    """Whether a cell of any kind is None, pandas' NA, a NaN or a NaT."""
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return True
+    return isinstance(cell, (numbers.Number, np.generic)) and bool(cell != cell)
 
 
 def not_a_number(cell: object, name: str, row: int | None) -> InputError:

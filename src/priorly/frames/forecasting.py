@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import Indices, as_numbers, refuse_infinite, whole_number
+from priorly.frames.arrays import as_numbers, refuse_infinite, whole_number
 from priorly.frames.increments import as_inputs
 from priorly.frames.intake import hold_inputs
 from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Log

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly import tasks
+from priorly.aliases import Floats, Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, Indices
 from priorly.frames.logs import Columns, Log
 
 Complexes = NDArray[np.complex128]

@@ -9,8 +9,9 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import Indices, refuse_infinite
+from priorly.frames.arrays import refuse_infinite
 from priorly.frames.labels import coded_labels
 from priorly.frames.logs import IN_ORDER, NO_COLUMNS, Columns, Labels, Log
 from priorly.frames.tables import Table, as_polars, column_numbers, is_table, wrapped

@@ -5,8 +5,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, is_missing
+from priorly.frames.arrays import is_missing
 
 
 def coded_labels(column: Any) -> tuple[Floats, tuple[Any, ...]]:

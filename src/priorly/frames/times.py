@@ -9,8 +9,9 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, as_numbers, number, refuse_infinite
+from priorly.frames.arrays import as_numbers, number, refuse_infinite
 from priorly.frames.tables import as_polars
 
 _SECOND = np.timedelta64(1, "s")

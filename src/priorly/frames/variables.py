@@ -12,8 +12,9 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import Indices, as_numbers, refuse_infinite
+from priorly.frames.arrays import as_numbers, is_missing, refuse_infinite
 from priorly.frames.tables import (
     Table,
     as_polars,
@@ -111,13 +112,11 @@ def _all_numbers(cells: Any) -> bool:
 def _all_text(cells: list[Any]) -> bool:
     """Whether some are text, and any others blank."""
     kinds = set(map(type, cells))
-    return str in kinds and (len(kinds) == 1 or all(type(c) is str or c is None or _is_blank(c) for c in cells))
+    return str in kinds and (len(kinds) == 1 or all(type(cell) is str or is_missing(cell) for cell in cells))
 
 
 def _is_blank(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell.strip()
-    return type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, (float, np.floating)) and math.isnan(cell))
+    return not cell.strip() if isinstance(cell, str) else is_missing(cell)
 
 
 def _numbers(values: NDArray[Any], name: str) -> Variable:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 from priorly.fusion.answers import Answers, Part
 from priorly.fusion.coding import Codes, Flags
 from priorly.fusion.verdict import Verdict

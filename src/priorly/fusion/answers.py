@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats, Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, Indices, frozen, refuse_infinite
+from priorly.frames.arrays import frozen, refuse_infinite
 from priorly.frames.tables import FrameKind, Table
 from priorly.frames.variables import as_table
 from priorly.fusion.coding import Codes, Names, as_series, coded, ranked, summed

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 from priorly.fusion.answers import Answers, ranges, run_starts
 from priorly.fusion.coding import Codes, ranked, summed
 

@@ -6,7 +6,7 @@ halfway between its averages within them. Any excess is an error that one set sh
 
 import numpy as np
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 from priorly.fusion.agreement import FEWEST_MEETINGS
 from priorly.fusion.answers import Answers
 from priorly.fusion.coding import Codes

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, is_missing
+from priorly.frames.arrays import is_missing
 from priorly.frames.tables import as_polars
 
 Codes = NDArray[np.int32]

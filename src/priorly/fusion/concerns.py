@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from priorly.frames.arrays import Indices
+from priorly.aliases import Indices
 from priorly.frames.tables import MISSING
 from priorly.fusion.agreement import FEWEST_MEETINGS
 from priorly.fusion.answers import Answers, Legend

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from priorly.aliases import Floats, Indices
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.normal import Normal
 from priorly.beliefs.table import Table
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats, Indices, frozen, whole_number
+from priorly.frames.arrays import frozen, whole_number
 from priorly.fusion.answers import Legend
 from priorly.fusion.coding import Names
 from priorly.fusion.given import absent

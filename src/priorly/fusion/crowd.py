@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.chances import DenseChances
 from priorly.fusion.coding import summed

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers, ranges
 from priorly.fusion.chances import Cells, SparseChances
 from priorly.fusion.coding import ranked, summed

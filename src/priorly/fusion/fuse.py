@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Seed
 from priorly.errors import ImpossibleEvidence, InputError, unknown
-from priorly.frames.arrays import Seed, generator
+from priorly.frames.arrays import generator
 from priorly.fusion import concerns
 from priorly.fusion.agreement import NEAR, joined, meetings
 from priorly.fusion.answers import Answers, Legend, read_answers

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.coding import Codes
 from priorly.fusion.kin import Kin, voices

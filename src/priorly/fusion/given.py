@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from priorly.aliases import Floats
 from priorly.beliefs.table import Table
 from priorly.errors import ImpossibleEvidence, InputError, unknown
-from priorly.frames.arrays import Floats, number, refuse_infinite
+from priorly.frames.arrays import number, refuse_infinite
 from priorly.fusion.answers import Answers, Legend, Part
 from priorly.fusion.coding import Codes, Flags, Names, is_blank
 from priorly.summary import counted

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.coding import Codes, ranked, summed
 

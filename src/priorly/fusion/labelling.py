@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorly.frames.arrays import Indices
+from priorly.aliases import Indices
 from priorly.fusion.agreement import FEWEST_MEETINGS, NEAR, SAME, Meetings, Pairs, busiest, joined, meetings
 from priorly.fusion.answers import Answers
 from priorly.fusion.given import Given

@@ -5,7 +5,7 @@ Arrays are indexed by source (s), label said (l), true label (t) and kind of ite
 
 import numpy as np
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.fusion.coding import Flags
 from priorly.fusion.given import Given
 from priorly.fusion.rounds import Counts, Model

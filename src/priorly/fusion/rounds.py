@@ -9,7 +9,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from priorly import tasks
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.chances import DenseChances
 from priorly.fusion.coding import summed

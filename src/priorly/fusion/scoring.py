@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.chances import Cells, Chances, in_blocks
 from priorly.fusion.coding import Codes, summed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.fusion.chances import Chances
 from priorly.statistics.tails import normal_size
 

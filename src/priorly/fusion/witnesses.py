@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from priorly import tasks
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 from priorly.fusion.answers import Answers
 from priorly.fusion.chances import Cells, SparseChances
 from priorly.fusion.given import Given

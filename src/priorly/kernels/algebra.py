@@ -1,7 +1,7 @@
 """Small pieces of linear algebra on rows."""
 
+from priorly.aliases import Floats
 from priorly.kernels.compiling import called, inlined
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import lanes, total, where_less, zeros
 
 CANCELLED = 1e-13  # a sum this small beside its own terms is rounding, and counts as zero

@@ -13,8 +13,9 @@ import numpy as np
 from numba import from_dtype, types
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.kernels.compiling import called, compiled, inlined, read_only, written
-from priorly.kernels.records import Buffer, Floats, Row, opened
+from priorly.kernels.records import Buffer, Row, opened
 from priorly.kernels.rows import as_matrix, cells, copy, total, where_less, width_of, zeros
 
 FAINT = 1e-90  # a product of three such numbers is still a normal float

@@ -12,9 +12,9 @@ import numba
 import numpy as np
 from numba import types
 
+from priorly.aliases import Floats
 from priorly.kernels.compiling import called, compiled, inlined, read_only, written
 from priorly.kernels.links import LINK, evaluated, input_lanes, output_lanes
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import cells
 
 _HOPEFUL_ROUNDS = 12

@@ -2,10 +2,10 @@
 
 import math
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import UNSEEN, chop, chopped_combine, chopped_dot
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import refactor
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import copy, total
 from priorly.kernels.workspace import Belief, Workspace
 

@@ -5,9 +5,9 @@ Each answers NaN outside the range that it is good for, and the caller takes tho
 
 import math
 
+from priorly.aliases import Floats
 from priorly.kernels.compiling import inlined
 from priorly.kernels.packets import exponent, floor, nearest, polynomial, power_of_two, root, uniforms
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import where_less
 
 # Constants in parts that are short enough for their products with a whole number to be exact.

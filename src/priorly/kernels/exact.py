@@ -1,8 +1,8 @@
 """Readings that the model predicts exactly: they may repeat what is known, but not contradict it."""
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import chop, chopped_dot
 from priorly.kernels.compiling import called, inlined
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import total, where_less
 from priorly.kernels.workspace import Workspace
 

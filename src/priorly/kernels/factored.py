@@ -2,9 +2,9 @@
 
 import math
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import CANCELLED, TINY, axis, checked_dot, chop, with_lane
 from priorly.kernels.compiling import called, inlined
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import all_within, copy, lanes, where_less, zeros
 from priorly.kernels.workspace import Belief, Workspace
 

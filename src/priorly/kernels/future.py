@@ -5,12 +5,12 @@ Nothing is inverted on the way back, so singular noise, exact sensors and singul
 
 import math
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import TINY, UNSEEN, checked_dot, chop, chopped_combine, with_lane
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import pin, sight
 from priorly.kernels.factored import condition, copy_belief
 from priorly.kernels.motion import factor_noise, push
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import cells, copy, total, transfer, zeros
 from priorly.kernels.workspace import Future, Workspace
 

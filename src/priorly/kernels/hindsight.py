@@ -8,6 +8,7 @@ the mixture of those meetings. The paths are then thinned without bias, all heav
 import math
 from typing import Any
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import combine
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief, multiply_out
@@ -17,7 +18,7 @@ from priorly.kernels.links import INTERVAL
 from priorly.kernels.mixing import Mode, Modes, interact, load, log_sum, mode_at, move, sense
 from priorly.kernels.nonlinear import Rows
 from priorly.kernels.passes import Results, keep_belief
-from priorly.kernels.records import Buffer, Floats, Row, opened
+from priorly.kernels.records import Buffer, Row, opened
 from priorly.kernels.rows import cells, copy, total
 from priorly.kernels.sensors import take_reading
 from priorly.kernels.step import find_gain

@@ -13,12 +13,12 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.kernels import elementary
 from priorly.kernels.addresses import address_of, call, onwards, reals, wholes
 from priorly.kernels.compiling import called, compiled, entry_address, inlined
 from priorly.kernels.opcodes import Op
 from priorly.kernels.packets import PACKET, floor, nearest, packet, root
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import all_within, cells, copy, where_less
 
 LANES = 256

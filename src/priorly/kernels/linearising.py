@@ -8,12 +8,13 @@ parabola and cannot make a variance negative (the divided-difference form of the
 import math
 from typing import Any
 
+from priorly.aliases import Floats
 from priorly.kernels.addresses import row_at
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.interpreter import CHANGED, FAILED
 from priorly.kernels.links import READINGS, evaluated, input_lanes, output_lanes, wrapped
 from priorly.kernels.motion import predict_covariance
-from priorly.kernels.records import ColumnRows, Floats, PerColumn, Row, Square
+from priorly.kernels.records import ColumnRows, PerColumn, Row, Square
 from priorly.kernels.rows import all_within, copy, lanes, total, where_less, width_of, zeros
 from priorly.kernels.step import step
 from priorly.kernels.workspace import Status, Workspace

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.kernels.addresses import address_of, call, onwards, reals, wholes
 from priorly.kernels.compiling import inlined
-from priorly.kernels.records import Floats
 
 # A row's shared inputs: the time since the row before (0 if the state stays put), the times of both rows, the readings,
 # and then the columns that the functions take.

@@ -1,8 +1,9 @@
 """The Kalman step, one call at a time."""
 
+from priorly.aliases import Floats
 from priorly.kernels.factored import multiply_out
 from priorly.kernels.motion import set_interval
-from priorly.kernels.records import Buffer, Floats, opened
+from priorly.kernels.records import Buffer, opened
 from priorly.kernels.step import STEADY, begin, log_evidence, step
 from priorly.kernels.workspace import Status, Workspace
 

@@ -3,13 +3,14 @@
 import math
 from typing import Any, NamedTuple
 
+from priorly.aliases import Floats
 from priorly.kernels.addresses import onwards
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief, refactor
 from priorly.kernels.linearising import Bench, linearise_sensors, predict, wrap_mean
 from priorly.kernels.links import INTERVAL, NOW, READINGS
 from priorly.kernels.motion import predict_covariance, predicted_mean, set_interval
-from priorly.kernels.records import Buffer, Floats, PerColumn, opened
+from priorly.kernels.records import Buffer, PerColumn, opened
 from priorly.kernels.rows import all_within
 from priorly.kernels.sensors import set_accuracy
 from priorly.kernels.step import begin, log_evidence, step

@@ -1,10 +1,10 @@
 """The transition from one row to the next, discretised exactly where the model is continuous."""
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import chopped_combine, combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import move_flats
 from priorly.kernels.factored import refactor, refactor_quickly
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import as_matrix, cells, zeros
 from priorly.kernels.workspace import Workspace
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import combine, with_lane
 from priorly.kernels.compiling import inlined
 from priorly.kernels.factored import multiply_out
@@ -13,7 +14,7 @@ from priorly.kernels.linearising import Bench, linearise_sensors, predict, take_
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
 from priorly.kernels.live import LARGEST_READING
 from priorly.kernels.passes import Results, end_series, keep_belief, keep_innovations
-from priorly.kernels.records import Buffer, Floats, opened
+from priorly.kernels.records import Buffer, opened
 from priorly.kernels.rows import cells, copy, transfer
 from priorly.kernels.sensors import take_reading
 from priorly.kernels.step import begin

@@ -11,10 +11,9 @@ from functools import cache
 from typing import Any
 
 import numba
-import numpy as np
 from numba import types
-from numpy.typing import NDArray
 
+from priorly.aliases import Floats, Indices
 from priorly.kernels import elementary
 from priorly.kernels.addresses import onwards
 from priorly.kernels.algebra import axis
@@ -22,10 +21,7 @@ from priorly.kernels.compiling import called, compiled, inlined
 from priorly.kernels.interpreter import FAILED, copy_lanes
 from priorly.kernels.links import INTERVAL, LINK, READINGS, evaluated, input_lanes, output_lanes, wrapped
 from priorly.kernels.packets import PACKET, nearest, packet, uniforms
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import all_within, cells, copy, total, where_less, zeros
-
-Indices = NDArray[np.int64]
 
 SOUND = -1  # in place of the link that failed
 _TOP, _WEIGHT, _SQUARES, _MOMENTS = 0, 1, 2, 3

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import multiply_out
 from priorly.kernels.future import forget, meet_future, store_future
 from priorly.kernels.motion import factor_noise, predicted_mean, set_interval
-from priorly.kernels.records import Buffer, Floats, opened
+from priorly.kernels.records import Buffer, opened
 from priorly.kernels.rows import cells, total, transfer
 from priorly.kernels.sensors import set_accuracy, take_reading
 from priorly.kernels.settled import go_back, meet_as_before

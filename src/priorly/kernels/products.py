@@ -9,9 +9,9 @@ from typing import Any
 
 from numba import types
 
+from priorly.aliases import Floats
 from priorly.kernels.compiling import compiled
 from priorly.kernels.packets import PACKET, packet
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import cells, copy, zeros
 
 

@@ -11,10 +11,10 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.kernels.rows import MatrixType, ViewType
 from priorly.kernels.vectors import DOUBLE
 
-Floats = NDArray[np.float64]
 Buffer = NDArray[np.void]  # one record, as an array of length 1
 
 # Shapes are in terms of `width`, which pads the states, and `capacity`, which pads the readings and the inputs.

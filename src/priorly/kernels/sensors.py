@@ -2,9 +2,9 @@
 
 import math
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import chop, factor
 from priorly.kernels.compiling import called, inlined
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import copy
 from priorly.kernels.workspace import Workspace
 

@@ -5,12 +5,12 @@ They then follow a fixed linear map, which is read off the ordinary step by givi
 
 import math
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import axis, with_lane
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import SETTLED, same_covariance
 from priorly.kernels.future import absorb_readings, copy_future, meet_values, step_back
 from priorly.kernels.motion import push
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import all_within, cells, total, transfer, zeros
 from priorly.kernels.workspace import Belief, Future, Workspace
 

@@ -2,12 +2,12 @@
 
 import math
 
+from priorly.aliases import Floats
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.diffuse import abandon, pin
 from priorly.kernels.exact import contradicts, note_magnitude, rounding_gain
 from priorly.kernels.factored import SETTLED, condition, copy_belief, refactor, same_covariance
 from priorly.kernels.motion import predict_covariance, predicted_mean
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import all_within, cells, copy, total, transfer
 from priorly.kernels.sensors import take_reading
 from priorly.kernels.workspace import Belief, Status, Workspace

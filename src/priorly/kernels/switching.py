@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from priorly.aliases import Floats
 from priorly.kernels.algebra import combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief, multiply_out
@@ -22,7 +23,7 @@ from priorly.kernels.mixing import (
 )
 from priorly.kernels.nonlinear import Rows
 from priorly.kernels.passes import Results, keep_belief
-from priorly.kernels.records import Buffer, Floats
+from priorly.kernels.records import Buffer
 from priorly.kernels.rows import cells, total
 from priorly.kernels.step import pack
 from priorly.kernels.workspace import Status, Workspace

@@ -14,10 +14,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.kernels.compiling import compiled, inlined
 from priorly.kernels.elementary import exp
 from priorly.kernels.packets import PACKET, packet
-from priorly.kernels.records import Floats
 from priorly.kernels.rows import cells, total, where_less, zeros
 from priorly.kernels.vectors import INDEX
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import patches, ticker
 from matplotlib.axes import Axes
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief, Ellipse
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Count
@@ -18,7 +19,6 @@ from priorly.beliefs.samples import Samples
 from priorly.beliefs.table import Table
 from priorly.beliefs.transformed import Transformed
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
 
 MOST_PAIRS, MOST_BARS = 3, 30

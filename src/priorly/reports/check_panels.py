@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from priorly.aliases import Floats
 from priorly.checks.iid import IidCheck
 from priorly.checks.independence import IndependenceCheck, even_sample
-from priorly.frames.arrays import Floats
 from priorly.frames.variables import Variable
-from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, Panel, draw_counts, legend, literal
+from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, Panel, dots, draw_counts, legend, literal
 from priorly.reports.thinning import scattered
 
 _MOST_SERIES, _MOST_DETAILED, _MOST_PAIRS, _MOST_NAMES = 8, 2, 3, 30
@@ -64,11 +64,6 @@ def _table_panels(description: Any) -> list[Panel]:
     return found or [Panel("Values in each column", partial(draw_counts, filled, "rows that are not blank"))]
 
 
-def _dots(count: int) -> dict[str, Any]:
-    size, alpha = (7, 0.85) if count <= 100 else (5, 0.6) if count <= 1000 else (3, 0.45)
-    return {"marker": ".", "linestyle": "", "markersize": size, "alpha": alpha, "markeredgewidth": 0}
-
-
 def _present(check: IidCheck) -> Floats:
     return check.values[~np.isnan(check.values)]
 
@@ -80,7 +75,7 @@ def _label(check: IidCheck) -> str:
 def _draw_run(check: IidCheck, ax: Axes) -> None:
     rows = np.arange(1.0, len(check.values) + 1)
     shown = scattered(rows, check.values)
-    ax.plot(rows[shown], check.values[shown], color=READING, **_dots(len(shown)))
+    ax.plot(rows[shown], check.values[shown], color=READING, **dots(len(shown)))
     if len(shown) <= 300:
         ax.plot(rows[shown], check.values[shown], color=READING, linewidth=0.5, alpha=0.4)
     ax.axhline(check.mean, color=COLOURS[0], linewidth=1.2, label="mean, 95%")
@@ -94,7 +89,7 @@ def _draw_run(check: IidCheck, ax: Axes) -> None:
 def _draw_lag(check: IidCheck, ax: Axes) -> None:
     values = _present(check)
     shown = even_sample(len(values) - 1)
-    ax.plot(values[shown], values[shown + 1], color=COLOURS[0], **_dots(len(shown)))
+    ax.plot(values[shown], values[shown + 1], color=COLOURS[0], **dots(len(shown)))
     ax.set(xlabel=_label(check), ylabel="the next one")
 
 
@@ -121,7 +116,7 @@ def _draw_quantiles(check: IidCheck, ax: Axes) -> None:
     ranks = np.arange(count) if count <= 1000 else np.unique(np.geomspace(1, count / 2, 500).astype(int)) - 1
     ranks = np.union1d(ranks, count - 1 - ranks)
     scores = np.array([normal.inv_cdf((rank + 0.625) / (count + 0.25)) for rank in ranks])
-    ax.plot(scores, values[ranks], color=COLOURS[0], **_dots(len(ranks)))
+    ax.plot(scores, values[ranks], color=COLOURS[0], **dots(len(ranks)))
     lower, upper = np.quantile(values, [0.25, 0.75])
     line = (lower + upper) / 2 + (upper - lower) / 2 / normal.inv_cdf(0.75) * scores[[0, -1]]
     ax.plot(scores[[0, -1]], line, "--", color=FORECAST, linewidth=1, label="a normal with these quartiles")
@@ -146,7 +141,7 @@ def _draw_pair(names: tuple[str, str], pair: tuple[Variable, ...], ax: Axes) -> 
         ticks = range(0, len(labels), len(labels) // _MOST_NAMES + 1)
         crowded = axis is ax.xaxis and sum(map(len, labels)) > 40
         axis.set_ticks(ticks, [literal(labels[tick]) for tick in ticks], rotation=90 * crowded)
-    ax.plot(*places, color=COLOURS[0], **_dots(len(places[0])))
+    ax.plot(*places, color=COLOURS[0], **dots(len(places[0])))
 
 
 def _draw_links(links: Any, columns: list[str], ax: Axes) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
-from priorly.frames.arrays import Floats
+from priorly.aliases import Floats
 
 _COLUMNS, _LEVELS, _DOTS = 600, 120, 400
 

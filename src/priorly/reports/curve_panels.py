@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from priorly.aliases import Floats, Indices
 from priorly.fitting.curves.calibration import Calibration
 from priorly.fitting.curves.points import Points
 from priorly.fitting.curves.result import CurveFit
 from priorly.fitting.curves.unknowns import Unknown
-from priorly.frames.arrays import Floats, Indices
-from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, Panel, legend, literal
+from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, Panel, dots, legend, literal
 from priorly.reports.thinning import scattered
 
 MOST_GROUPS = 10
@@ -39,10 +39,6 @@ def _groups(fit: CurveFit) -> list[tuple[Any, Any, slice]]:
 def _thinned(x: Floats, scores: Floats) -> Indices:
     order = np.argsort(x, kind="stable")
     return order[scattered(x[order], scores[order], ordinary=3)]
-
-
-def _dots(count: int) -> dict[str, Any]:
-    return {"marker": "o", "linestyle": "", "markersize": 4 if count < 300 else 1.5, "markeredgewidth": 0}
 
 
 def _logarithmic_from(x: Floats) -> float | None:
@@ -100,7 +96,7 @@ def _draw_bands(curve: Calibration, x: Floats, colour: Any, label: Any, alone: b
 
 def _draw_points(points: Points, colour: Any, ax: Axes) -> None:
     bars = {"yerr": points.sd, "xerr": points.x_sd} if len(points.y) <= _MOST_BARS else {}
-    ax.errorbar(points.x[0], points.y, **bars, color=colour, elinewidth=0.8, **_dots(len(points.y)))  # type: ignore[arg-type]
+    ax.errorbar(points.x[0], points.y, **bars, color=colour, elinewidth=0.8, **dots(len(points.y)))  # type: ignore[arg-type]
 
 
 def _fitted(fit: CurveFit) -> Floats:
@@ -110,7 +106,7 @@ def _fitted(fit: CurveFit) -> Floats:
 def _draw_against_fitted(fit: CurveFit, ax: Axes) -> None:
     fitted = _fitted(fit)
     shown = _thinned(fitted, fit.scores)
-    ax.plot(fitted[shown], fit.points.y[shown], color=READING, **_dots(len(shown)))
+    ax.plot(fitted[shown], fit.points.y[shown], color=READING, **dots(len(shown)))
     ax.plot(*[[fitted.min(), fitted.max()]] * 2, color=COLOURS[0])
     ax.set(xlabel="fitted", ylabel=literal(fit.source.y_name))
 
@@ -123,7 +119,7 @@ def _draw_residuals(fit: CurveFit, ax: Axes) -> None:
     for label, colour, rows in _groups(fit):
         x, scores = along[rows], fit.scores[rows]
         shown = _thinned(x, scores)
-        ax.plot(x[shown], scores[shown] * unit, color=READING if label is None else colour, **_dots(len(shown)))
+        ax.plot(x[shown], scores[shown] * unit, color=READING if label is None else colour, **dots(len(shown)))
     ax.set(xlabel=literal(fit.source.x_name) if single else "fitted", ylabel="residual" + " / sd" * stated)
     _set_scale(along, ax)
     legend(ax)

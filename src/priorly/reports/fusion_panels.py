@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 from priorly.fusion.coding import Names
 from priorly.fusion.consensus import Consensus, LabelConsensus, ValueConsensus
 from priorly.reports.panels import COLOURS, REACH, READING, Panel, inches_across, legend, literal

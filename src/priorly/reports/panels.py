@@ -33,6 +33,12 @@ def literal(text: Any, most: int = 40) -> str:
     return text.replace("$", r"\$") if not text.startswith("_") else " " + text.replace("$", r"\$")
 
 
+def dots(count: int) -> dict[str, Any]:
+    """How to draw so many points: the more, the smaller and fainter."""
+    size, alpha = (4, 0.85) if count <= 100 else (3.3, 0.7) if count <= 1000 else (2.4, 0.55)
+    return {"marker": "o", "markersize": size, "markeredgewidth": 0, "alpha": alpha, "linestyle": "none"}
+
+
 def inches_across(ax: Axes) -> float:
     return ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
 

@@ -7,12 +7,12 @@ import scipy
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.counts import Count
 from priorly.beliefs.table import Table
 from priorly.fitting.families.judging import Observed, observed
 from priorly.fitting.families.result import SampleFit
-from priorly.frames.arrays import Floats
 from priorly.reports.belief_panels import MOST_BARS, MOST_PAIRS, add_ellipse
 from priorly.reports.panels import COLOURS, FORECAST, READING, Panel, legend, literal
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 
 BUCKETS = 1000  # about one for each pixel across
 

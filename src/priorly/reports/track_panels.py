@@ -8,15 +8,15 @@ import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
+from priorly.aliases import Floats
 from priorly.beliefs.multivariate import gaussian
 from priorly.errors import InputError
 from priorly.filters.model import Simulation
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
-from priorly.frames.arrays import Floats
 from priorly.reports.belief_panels import add_ellipse, belief_panels
 from priorly.reports.clouds import draw_density, draw_particles
-from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, REJECTED, Panel, legend, literal
+from priorly.reports.panels import COLOURS, FORECAST, REACH, READING, REJECTED, Panel, dots, legend, literal
 from priorly.reports.thinning import bucket_starts, extremes, scattered, thinned_line
 from priorly.workflows.tracking import Tracking
 
@@ -156,11 +156,6 @@ def _stretches(tracks: list[Track]) -> list[_Stretch]:
     return found
 
 
-def _dots(count: int) -> dict[str, Any]:
-    size, alpha = (3.5, 0.75) if count < 400 else (2.8, 0.6)
-    return {"marker": "o", "markersize": size, "markeredgewidth": 0, "alpha": alpha, "linestyle": "none"}
-
-
 _CROSSES: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": REJECTED, "markersize": 5, "zorder": 4}
 
 
@@ -176,7 +171,7 @@ def _draw_course(stretches: list[_Stretch], weights: Floats, column: int | None,
                 taken[kept],
                 color=READING if alone else stretch.colour,
                 label="readings" * alone,
-                **_dots(len(kept)),
+                **dots(len(kept)),
             )
             in_view.append(taken[kept])
             rejected.append((times[kept := scattered(times, skipped)], skipped[kept]))
@@ -215,7 +210,7 @@ def _draw_effective_size(stretches: list[_Stretch], ax: Axes) -> None:
 def _draw_readings(stretches: list[_Stretch], column: int, name: str, ax: Axes) -> None:
     times, (taken, _) = stretches[0].times, stretches[0].readings(column)
     kept = scattered(times, taken)
-    ax.plot(times[kept], taken[kept], color=READING, **_dots(len(kept)))
+    ax.plot(times[kept], taken[kept], color=READING, **dots(len(kept)))
     if (symbols := stretches[0].track.log.labels.symbols) and len(symbols) <= 12:
         ax.set_yticks(range(len(symbols)), list(map(literal, symbols)))
     _label(ax, stretches[0].track, name)
@@ -266,7 +261,7 @@ def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], rea
         if read and stretch.track.past is None:
             (taken_x, skipped_x), (taken_y, skipped_y) = stretch.readings(0), stretch.readings(1)
             kept = np.union1d(scattered(times, taken_x), scattered(times, taken_y))
-            ax.plot(taken_x[kept], taken_y[kept], color=READING, label="readings", **_dots(len(kept)))
+            ax.plot(taken_x[kept], taken_y[kept], color=READING, label="readings", **dots(len(kept)))
             skipped.append((skipped_x[kept := scattered(times, skipped_x + skipped_y)], skipped_y[kept]))
         kept = np.union1d(extremes(times, across), extremes(times, up))
         clouds, rows = stretch.track.estimates.rows.get("cloud"), stretch.of(np.arange(len(stretch.track.log)))
@@ -300,7 +295,7 @@ def _draw_innovations(stretches: list[_Stretch], names: list[str], ax: Axes) -> 
         for column, (name, colour) in enumerate(zip(names, COLOURS, strict=False)):
             values = stretch.of(stretch.track.innovations[..., column])
             kept = scattered(times, np.where(skipped, np.nan, values), ordinary=4)
-            ax.plot(times[kept], values[kept], color=colour, label=literal(name) * (len(names) > 1), **_dots(len(kept)))
+            ax.plot(times[kept], values[kept], color=colour, label=literal(name) * (len(names) > 1), **dots(len(kept)))
             in_view.append(values[kept])
             rejected.append((times[kept := scattered(times, np.where(skipped, values, np.nan))], values[kept]))
     _draw_rejected(ax, np.concatenate(in_view), rejected)

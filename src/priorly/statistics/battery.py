@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.statistics.grades import contrasts, grade
 from priorly.statistics.shuffling import best_scale, one_of_several, shuffled_pvalues
-
-Floats = NDArray[np.float64]
 
 KINDS = "location", "spread", "shape", "dependence"
 _SCORES = slice(0, 1), slice(1, 2), slice(2, 6)  # those of the first three kinds

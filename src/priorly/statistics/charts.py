@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from priorly.aliases import Floats
+
 _FURTHEST = 230.0  # 1e100 times the scale
 _GROWTH = np.cumsum(2.0 ** np.arange(64))
 

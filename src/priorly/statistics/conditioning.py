@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from priorly.aliases import Floats
+
 _CANCELLED = 1e-12
 
 

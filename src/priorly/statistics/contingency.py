@@ -9,14 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from priorly.aliases import Counts, Floats
 from priorly.statistics.grades import contrasts
 from priorly.statistics.random_tables import RandomTables
 from priorly.statistics.shuffling import best_scale, shuffled_pvalues
-
-Floats = NDArray[np.float64]
-Counts = NDArray[np.int64]
 
 _LUMPY = 0.05  # the most by which rare cells may change a statistic's variance, for chi-squared tails to be used
 

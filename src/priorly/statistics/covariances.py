@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
-
-Floats = NDArray[np.float64]
 
 _SLACK = 1e-9  # asymmetry and negative variance up to this, in correlations, is taken for rounding
 _NULL = 1e-14

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
+
 _BLOCK = 8192
 
 
@@ -35,7 +37,7 @@ def _bounds(ordered: NDArray[Any], most: int) -> NDArray[Any]:
     return ordered[starts[1:-1][places[1:] != places[:-1]]]
 
 
-def contrasts(shares: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+def contrasts(shares: Floats, count: int) -> Floats:
     """Scores (cells, count) of ever finer detail: a slope, a bowl, then waves.
 
     Over cells with these shares they have mean 0 and variance 1, and are uncorrelated.
@@ -61,7 +63,7 @@ def crossed(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.i
     return places_of(first * (int(second.max()) + 1) + second)
 
 
-def ranks_within(groups: NDArray[np.int64], places: NDArray[np.int64]) -> NDArray[np.float64]:
+def ranks_within(groups: NDArray[np.int64], places: NDArray[np.int64]) -> Floats:
     """The share of each row's group that lies below it, with half of those that tie."""
     ties = crossed(groups, places)
     tied, sizes = np.bincount(ties), np.bincount(groups)

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats, Indices
 from priorly.statistics.grades import crossed, places_of, ranks_within
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
 
 _ROWS_PER_TERM, _MOST_TERMS, _MOST_ROWS = 5, 120, 20_000
 _DEGREE, _MOST_KNOTS = 3, 60

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly import tasks
+from priorly.aliases import Floats
 
-Floats = NDArray[np.float64]
 _BLOCK = 10_000  # numbers at a time, which stay in the cache, and for which BLAS wakes no threads
 _COMPILED, _SHARE = 1 << 18, 1 << 20  # numbers that are worth the wait for Numba, and a thread
 _CHUNK, _WIDEST_COMPILED = 256, 24

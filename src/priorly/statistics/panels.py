@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from priorly.aliases import Floats
 
 _DEGREE, _DEEPEST, _MOST_PANELS = 16, 24, 20_000
 _NODES = (1 - np.cos(np.linspace(0, np.pi, _DEGREE + 1))) / 2  # both ends are nodes, so that no step can hide

@@ -8,12 +8,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Curve, Floats
 from priorly.statistics.charts import Chart
 from priorly.statistics.panels import TO_MEAN, misfit, refine
 from priorly.statistics.searching import local_maxima, summit
 
-Floats = NDArray[np.float64]
-Curve = Callable[[Floats], Floats]
 Sampler = Callable[[Floats], tuple[Floats, Floats, Floats]]  # from places on a chart to x, g(x) and the log weight
 
 _TOLERANCE, _NEGLIGIBLE, _MOST_POLES = 1e-9, 1e-14, 32

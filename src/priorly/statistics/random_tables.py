@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-Counts = NDArray[np.int64]
+from priorly.aliases import Counts, Floats
 
 _DRAW_COST = 8  # a hypergeometric draw, in rows shuffled
 
@@ -40,7 +40,7 @@ class RandomTables:
         """About how many array cells a draw goes through."""
         return min(self._cost_by_cells, int(self._sizes.sum())) + int(self.regions[-1] + 1) * self._cells // 2
 
-    def expected(self) -> NDArray[np.float64]:
+    def expected(self) -> Floats:
         """The mean of the draws, (regions, rows, columns)."""
         shares = self.columns / self._sizes[:, None]
         spans = map(slice, self._starts[:-1], self._starts[1:])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from priorly.aliases import Floats
+
 _SIGN = np.int64(-(2**63))
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.statistics.tails import normal_size
 
 LAGS = 5
@@ -12,9 +13,7 @@ _LONGEST = 60  # the lags of an autoregression
 _BATCH, _FEWEST_BATCHES = 4, 15
 
 
-def autocorrelations(
-    values: NDArray[np.float64], series: NDArray[np.int64] | None, lags: int
-) -> list[tuple[float, int]]:
+def autocorrelations(values: Floats, series: NDArray[np.int64] | None, lags: int) -> list[tuple[float, int]]:
     """For lags 1, 2, ...: the correlation about zero of values that far apart in a series, and how many pairs."""
     power, found = float(values @ values) / len(values), []
     for lag in range(1, min(lags + 1, len(values))):
@@ -28,7 +27,7 @@ def autocorrelations(
 
 
 def plain_memory(
-    values: NDArray[np.float64], series: NDArray[np.int64] | None, chance: float, least: float
+    values: Floats, series: NDArray[np.int64] | None, chance: float, least: float
 ) -> tuple[int, float] | None:
     """The first lag whose correlation about zero is above `least` and beyond `chance`, and that correlation."""
     size = normal_size(chance / LAGS)
@@ -38,7 +37,7 @@ def plain_memory(
     return None
 
 
-def inflation(centred: NDArray[np.float64]) -> float:
+def inflation(centred: Floats) -> float:
     """By what factor dependence multiplies the variance of the mean of a series, which is given less its mean.
 
     An autoregression sees cycles and isolated lags. A long, faint memory shows in those of ever longer batches' means.
@@ -54,7 +53,7 @@ def inflation(centred: NDArray[np.float64]) -> float:
     return found * (len(centred) - 1) / float(centred @ centred)
 
 
-def _long_run_variance(centred: NDArray[np.float64], penalty: float) -> float:
+def _long_run_variance(centred: Floats, penalty: float) -> float:
     """The spectrum at zero of an autoregression, by Levinson's recursion, or 0 if no lag is worth its penalty."""
     count = len(centred)
     lags = min(count // 4, 2 * math.isqrt(count), _LONGEST)

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from priorly import tasks
-
-Floats = NDArray[np.float64]
+from priorly.aliases import Floats
 
 FEWEST, MOST = 199, 1999
 LEAST_PVALUE = 1e-300

@@ -6,6 +6,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
+
 BITS = 17
 POINTS = 1 << BITS
 
@@ -23,6 +25,6 @@ def _sobol(dimensions: int) -> NDArray[np.int32]:
 
 
 @cache
-def normal_scores() -> NDArray[np.float64]:
+def normal_scores() -> Floats:
     """The standard normal quantile at the middle of each rank."""
     return scipy.special.ndtri((np.arange(POINTS) + 0.5) / POINTS)

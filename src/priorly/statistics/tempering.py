@@ -5,14 +5,11 @@ the draws, whose weights put right whatever the swarm had wrong, such as the sha
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Curve = Callable[[Floats], Floats]
+from priorly.aliases import Curve, Floats
 
 SWARM, DRAWS, ENOUGH = 4096, 1 << 17, 50_000
 _CLUSTERS, _FREEDOM, _MOST_STAGES, _MOST_ROUNDS = 16, 8, 300, 6

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.checks.iid import IidCheck, judge_readings
 from priorly.checks.verdicts import FEWEST, stated_pvalue
-from priorly.frames.arrays import Floats
 from priorly.frames.variables import Variable, read_variable
 from priorly.statistics.battery import GRADES, graded
 from priorly.summary import counted, plus_minus

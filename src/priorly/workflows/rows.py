@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.lineage import names_taken, title_of
 from priorly.errors import InputError
 from priorly.formulas.function import Function
 from priorly.formulas.parsing import Formula
 from priorly.frames import export
-from priorly.frames.arrays import Floats, frozen, number, refuse_infinite
+from priorly.frames.arrays import frozen, number, refuse_infinite
 from priorly.frames.tables import FrameKind, Table, is_table, plain_name
 from priorly.statistics.covariances import correlation_roots
 from priorly.summary import MOST_ROWS, Summarised, Summary, counted, plus_minus

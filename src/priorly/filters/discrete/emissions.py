@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats, Indices
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.counts import Count
 from priorly.beliefs.family import Family
@@ -19,7 +20,6 @@ from priorly.checks.innovations import FALSE_ALARMS
 from priorly.errors import InputError
 from priorly.filters.chains import distributions
 from priorly.filters.nonlinear.functions import Parameters
-from priorly.frames.arrays import Floats, Indices
 from priorly.summary import counted
 
 _FEW_READINGS = 256  # for so few, it is the number of calls that takes the time

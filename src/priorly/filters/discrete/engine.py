@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.table import Table
 from priorly.errors import InputError, unknown
@@ -17,7 +18,7 @@ from priorly.filters.discrete.sweeps import Sweeps, Walker, impossible
 from priorly.filters.engine import Engine, Estimates
 from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.tracker import Tracker
-from priorly.frames.arrays import Floats, frozen, number
+from priorly.frames.arrays import frozen, number
 from priorly.frames.labels import coded_labels
 from priorly.frames.logs import Log
 from priorly.frames.times import Instant

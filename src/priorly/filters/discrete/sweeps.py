@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats, Indices
 from priorly.errors import ImpossibleEvidence
-from priorly.frames.arrays import Floats, Indices
 from priorly.frames.logs import Log
 from priorly.kernels import chain
 from priorly.kernels.chain import FAINT, MOVES, STARTS, Chain, Keeps, Outcome, Pass, Readings

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.filters.linear.system import PowerSeries
-from priorly.frames.arrays import Floats
 
 _REACH = 0.25  # rate * step up to this needs some 15 terms; longer steps are halved, and then doubled up again
 _SLOWEST = 1e-15

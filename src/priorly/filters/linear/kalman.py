@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.errors import ImpossibleEvidence, InputError, PriorlyError
 from priorly.filters.engine import Estimates
 from priorly.filters.linear.system import NONE, System
-from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log
 from priorly.kernels import passes
 from priorly.kernels.catalogue import kernel

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.filters.linear.continuous import power_series
 from priorly.filters.linear.structure import GaussianModel, Structure
 from priorly.filters.linear.system import lay_out, packed
 from priorly.filters.model import unchangeable
-from priorly.frames.arrays import Floats, distinct_names, finite_array
+from priorly.frames.arrays import distinct_names, finite_array
 from priorly.frames.intake import Needs
 from priorly.statistics.covariances import checked_covariance
 from priorly.summary import Summary, counted

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.filters.likelihood import Likelihood
 from priorly.filters.linear.continuous import power_series
@@ -14,7 +15,7 @@ from priorly.filters.linear.model import MOST_STATES
 from priorly.filters.linear.starting import Noises, starting_noises
 from priorly.filters.linear.structure import GaussianModel, Structure
 from priorly.filters.linear.system import PowerSeries, lay_out, packed
-from priorly.frames.arrays import LARGEST, Floats, as_numbers, number, whole_number
+from priorly.frames.arrays import LARGEST, as_numbers, number, whole_number
 from priorly.frames.intake import Needs
 from priorly.frames.logs import Log
 from priorly.frames.tables import is_table

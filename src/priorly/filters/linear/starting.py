@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.filters.likelihood import Likelihood
 from priorly.filters.linear import kalman
-from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log
 
 _ROUNDING = 1e-14

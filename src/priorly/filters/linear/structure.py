@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.filters.engine import Engine, Estimates
 from priorly.filters.linear import kalman
 from priorly.filters.linear.system import System
 from priorly.filters.linear.tracker import KalmanTracker
 from priorly.filters.model import Model, only_method
-from priorly.frames.arrays import Floats
 from priorly.frames.intake import Needs, read_log
 from priorly.frames.logs import Log
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import moments
 from priorly.errors import InputError
-from priorly.frames.arrays import Floats
 from priorly.kernels.algebra import UNSEEN
 from priorly.kernels.catalogue import workspace_layout
 from priorly.kernels.passes import Matrices

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.errors import InputError, unknown
 from priorly.filters.linear.kalman import failure
 from priorly.filters.linear.system import NONE, packed
 from priorly.filters.tracker import Tracker
-from priorly.frames.arrays import Floats, as_numbers, finite_array, number, whole_number
+from priorly.frames.arrays import as_numbers, finite_array, number, whole_number
 from priorly.frames.intake import Needs
 from priorly.frames.times import Instant
 from priorly.kernels import live

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats, Indices
 from priorly.errors import InputError
 from priorly.filters.nonlinear.cloud import COLLAPSED, Cloud, Spread, Weighed
 from priorly.filters.nonlinear.forms import nearest_turn
 from priorly.filters.nonlinear.shared import SharedRows
 from priorly.formulas.routines import Routine
-from priorly.frames.arrays import Floats, Indices
 from priorly.kernels.links import INTERVAL
 
 _HELD_NUMBERS = 1 << 23  # of clouds at a time; a longer series is filtered again, a stretch at a time

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats, Indices
 from priorly.beliefs.belief import Belief
 from priorly.errors import ImpossibleEvidence, InputError
 from priorly.filters.linear import kalman
@@ -16,7 +17,7 @@ from priorly.filters.nonlinear.shared import SharedRows
 from priorly.filters.nonlinear.wiring import Wiring
 from priorly.formulas.program import Program
 from priorly.formulas.routines import Linked, table_of
-from priorly.frames.arrays import Floats, Indices, finite_array
+from priorly.frames.arrays import finite_array
 from priorly.kernels import particles
 from priorly.kernels.interpreter import LANES
 from priorly.kernels.links import INTERVAL, READINGS

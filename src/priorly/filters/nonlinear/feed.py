@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError, unknown
 from priorly.filters.linear.tracker import given_to_linear, refuse_unheld
 from priorly.filters.nonlinear.wiring import CLOCK, Wiring
-from priorly.frames.arrays import LARGEST, Floats, as_numbers, number
+from priorly.frames.arrays import LARGEST, as_numbers, number
 from priorly.frames.intake import Needs
 from priorly.frames.times import Instant, Stamp
 

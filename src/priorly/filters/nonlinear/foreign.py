@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.counts import Count, Poisson
 from priorly.beliefs.deferred import Deferred
@@ -16,7 +17,6 @@ from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.beliefs.normal import Normal
 from priorly.formulas.rebinding import NormalParts
 from priorly.formulas.tape import Untraceable, has_nodes
-from priorly.frames.arrays import Floats
 
 _OWN: dict[str, Callable[..., Belief]] = {"norm": Normal, "t": StudentT}  # these take the same parameters
 

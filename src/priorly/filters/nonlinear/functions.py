@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.deferred import DEFERRING, Deferred
 from priorly.beliefs.family import Family
 from priorly.beliefs.foreign import as_belief
@@ -25,7 +26,6 @@ from priorly.formulas.rebinding import traceable_copy
 from priorly.formulas.surroundings import surroundings
 from priorly.formulas.tape import Node, Untraceable
 from priorly.formulas.tracing import agrees, warn_untraced
-from priorly.frames.arrays import Floats
 from priorly.summary import counted
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.sensor import for_belief, log_likelihood
 from priorly.beliefs.transform import transform
 from priorly.errors import InputError
@@ -21,7 +22,6 @@ from priorly.formulas.folding import substituted
 from priorly.formulas.program import Program
 from priorly.formulas.routines import Linked, Plain, Routine
 from priorly.formulas.tape import Node, Untraceable
-from priorly.frames.arrays import Floats
 from priorly.kernels.linearising import UNSCENTED_REACH
 from priorly.kernels.links import READINGS
 from priorly.kernels.opcodes import Op

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.engine import Estimates
@@ -19,7 +20,6 @@ from priorly.filters.nonlinear.track import WiredTrack
 from priorly.filters.nonlinear.wiring import WiredEngine, Wiring
 from priorly.filters.track import Track
 from priorly.formulas.routines import table_of
-from priorly.frames.arrays import Floats
 from priorly.frames.logs import Log
 from priorly.frames.times import Instant
 from priorly.kernels import nonlinear

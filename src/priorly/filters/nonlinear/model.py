@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats, Seed
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.multivariate import Gaussian
 from priorly.errors import InputError, unknown
@@ -20,7 +21,7 @@ from priorly.filters.nonlinear.functions import Parameters
 from priorly.filters.nonlinear.linearised import Linearised
 from priorly.filters.nonlinear.particle import Particles
 from priorly.filters.nonlinear.wiring import CLOCK, Wiring
-from priorly.frames.arrays import Floats, Seed, as_numbers, finite_array, generator, refuse_infinite
+from priorly.frames.arrays import as_numbers, finite_array, generator, refuse_infinite
 from priorly.frames.intake import Needs, read_log, refuse_path
 from priorly.frames.logs import Columns, Log
 from priorly.frames.tables import Table, column_numbers, is_table, plain_name, wrapped

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly import tasks
+from priorly.aliases import Floats, Seed
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.samples import Samples, draws
@@ -22,7 +23,7 @@ from priorly.filters.nonlinear.wiring import WiredEngine, Wiring
 from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
-from priorly.frames.arrays import Floats, Seed, finite_array, generator, number, whole_number
+from priorly.frames.arrays import finite_array, generator, number, whole_number
 from priorly.frames.logs import Log
 from priorly.frames.times import Instant
 from priorly.summary import counted

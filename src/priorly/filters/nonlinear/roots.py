@@ -8,12 +8,12 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from priorly.aliases import Floats
 from priorly.beliefs.normal import LOG_ROOT_2_PI, Normal
 from priorly.filters.nonlinear.forms import Form, drawn
 from priorly.formulas.calculus import derivatives
 from priorly.formulas.program import Program
 from priorly.formulas.tape import Node
-from priorly.frames.arrays import Floats
 
 _SCORES = np.sinh(np.linspace(-1, 1, 97) * math.asinh(37))[:, None]  # a tenth of an sd apart in the middle
 _MIDDLE, _HALVINGS = len(_SCORES) // 2, 40

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from priorly.frames.arrays import Floats, Indices
+from priorly.aliases import Floats, Indices
 from priorly.frames.logs import Log
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
 from priorly.kernels.nonlinear import Rows

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices
 from priorly.checks.innovations import jumps_by_turns
 from priorly.filters.nonlinear.wiring import WiredEngine
 from priorly.filters.track import Track
-from priorly.frames.arrays import Floats, Indices
 
 
 class WiredTrack(Track):

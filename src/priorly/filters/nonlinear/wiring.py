@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.engine import Engine
@@ -15,7 +16,7 @@ from priorly.filters.nonlinear.functions import Caller, Parameters, Probe, exami
 from priorly.filters.nonlinear.laws import Law
 from priorly.filters.nonlinear.shared import SharedRows
 from priorly.formulas.routines import Linked, table_of
-from priorly.frames.arrays import Floats, distinct_names
+from priorly.frames.arrays import distinct_names
 from priorly.frames.logs import Log
 from priorly.kernels import particles
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS

@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from priorly import tasks
+from priorly.aliases import Floats
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.chains import ChanceTrack, draw_path
 from priorly.filters.engine import Engine, Estimates
@@ -20,7 +21,6 @@ from priorly.filters.nonlinear.linearised import Linearised, Links
 from priorly.filters.nonlinear.shared import SharedRows, block_rows
 from priorly.filters.nonlinear.track import WiredTrack
 from priorly.filters.nonlinear.wiring import Wiring
-from priorly.frames.arrays import Floats
 from priorly.frames.intake import Needs
 from priorly.frames.logs import Log
 from priorly.kernels import hindsight, switching

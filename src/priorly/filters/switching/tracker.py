@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.filters.chains import chance_columns, distributions
 from priorly.filters.linear.structure import Structure
@@ -17,7 +18,7 @@ from priorly.filters.nonlinear.linearised import Linearised
 from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.switching.engine import NO_MODES, Benches, Interacting
 from priorly.filters.tracker import Tracker
-from priorly.frames.arrays import Floats, number
+from priorly.frames.arrays import number
 from priorly.frames.times import Instant
 from priorly.kernels import switching
 from priorly.kernels.catalogue import kernel

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.families import StudentT
 from priorly.beliefs.multivariate import gaussian
@@ -14,7 +15,7 @@ from priorly.beliefs.normal import Normal
 from priorly.errors import InputError
 from priorly.fitting.curves.function import Curve
 from priorly.fitting.curves.points import Points
-from priorly.frames.arrays import Floats, number
+from priorly.frames.arrays import number
 
 MOST_JOINT = 2000
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.blas import dnrm2 as _length
 
+from priorly.aliases import Floats
 from priorly.fitting.curves.triangles import System
-from priorly.frames.arrays import Floats
 
 _ROUNDING = 4e-16
 _CLOSE, _NEGLIGIBLE = 1e-8, 1e-14  # squared distances from the minimum, in standard errors

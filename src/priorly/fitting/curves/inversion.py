@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.normal import Normal
 from priorly.beliefs.posterior import Posterior
 from priorly.errors import InputError
 from priorly.fitting.curves.calibration import Calibration
-from priorly.frames.arrays import Floats, as_numbers, refuse_infinite
+from priorly.frames.arrays import as_numbers, refuse_infinite
 from priorly.statistics.charts import Chart
 from priorly.statistics.searching import boundary
 

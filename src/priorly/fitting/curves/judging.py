@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.checks.order import judge_order
 from priorly.fitting.curves.points import Source
 from priorly.fitting.curves.problem import CurveProblem
 from priorly.fitting.estimate import Estimate
 from priorly.fitting.result import judge_curvature
-from priorly.frames.arrays import Floats
 from priorly.statistics.moments import spread_evenly
 
 FALSE_ALARMS = 1e-3

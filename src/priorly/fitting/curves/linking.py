@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.families import StudentT
 from priorly.beliefs.lineage import Derivation, derivation
 from priorly.beliefs.normal import Normal
 from priorly.fitting.curves.calibration import Calibration
-from priorly.frames.arrays import Floats
 
 MOST_LINKED = 200  # parameters
 

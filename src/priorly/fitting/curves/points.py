@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from scipy.linalg import blas
 
+from priorly.aliases import Floats, Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import LARGEST, Floats, Indices, refuse_infinite
+from priorly.frames.arrays import LARGEST, refuse_infinite
 from priorly.frames.tables import Table, as_polars, column_numbers, is_table, wrapped
 
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.fitting.curves.descent import PLAIN, Bottom, Box, Local, Style, descend
 from priorly.fitting.curves.residuals import Residuals
 from priorly.fitting.curves.triangles import System
 from priorly.fitting.estimate import Estimate
 from priorly.fitting.priors import Prior
-from priorly.frames.arrays import LARGEST, Floats
+from priorly.frames.arrays import LARGEST
 from priorly.statistics.tails import normal_size
 
 _MOST_NOISE_ROUNDS = 200

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats, Indices
 from priorly.fitting.curves.function import Curve
 from priorly.fitting.curves.points import Points
 from priorly.fitting.curves.triangles import Arrow, System, Triangle
 from priorly.formulas.broadcast import BLOCK
-from priorly.frames.arrays import Floats, Indices
 
 _MOST_ROUNDS, _LONGEST = 60, 1e150
 _FEW = 600  # points, up to which QR factors cost no more than inner products

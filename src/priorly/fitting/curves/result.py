@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.errors import InputError, unknown
 from priorly.fitting.curves.calibration import Calibration
@@ -18,7 +19,7 @@ from priorly.fitting.curves.points import Points, Source
 from priorly.fitting.curves.problem import CurveProblem, Solution
 from priorly.fitting.curves.triangles import Arrow
 from priorly.fitting.result import Fit
-from priorly.frames.arrays import Floats, frozen
+from priorly.frames.arrays import frozen
 from priorly.summary import Summary, counted
 
 

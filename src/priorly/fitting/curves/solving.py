@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.fitting.curves.descent import PLAIN, Style
 from priorly.fitting.curves.points import Points
 from priorly.fitting.curves.problem import CurveProblem, Solution
 from priorly.fitting.curves.residuals import Residuals
-from priorly.frames.arrays import Floats
 from priorly.statistics.moments import spread_evenly
 
 _SAMPLE = 1 << 12

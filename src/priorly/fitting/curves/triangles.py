@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import blas, lapack  # NumPy's own wrappers cost several times the arithmetic of a small fit
 
-from priorly.frames.arrays import Floats, Indices, frozen
+from priorly.aliases import Floats, Indices
+from priorly.frames.arrays import frozen
 
 
 @cache

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import scipy
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.foreign import as_belief
@@ -19,7 +20,7 @@ from priorly.fitting.families.condensing import condensed
 from priorly.fitting.families.judging import judge_shape
 from priorly.fitting.families.readings import Readings, Rows
 from priorly.fitting.families.tally import Tally
-from priorly.frames.arrays import Floats, frozen
+from priorly.frames.arrays import frozen
 from priorly.statistics.moments import spread_evenly
 
 _SAMPLE, _NEIGHBOURS = 1 << 13, 8

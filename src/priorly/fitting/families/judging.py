@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.continuous import Continuous
 from priorly.fitting.families.readings import Rows
-from priorly.frames.arrays import Floats
 
 FALSE_ALARMS = 1e-4
 GAP = 0.04  # in probability: a smaller one matters little, however sure it is

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.errors import InputError
 from priorly.fitting.asking import Asked, Signature
@@ -15,7 +16,6 @@ from priorly.fitting.families.result import SampleFit, SampleProblem
 from priorly.fitting.families.vectors import MOST_SEARCHED, NormalRows, Patterns
 from priorly.fitting.newton import Derivatives
 from priorly.fitting.search import climb
-from priorly.frames.arrays import Floats
 from priorly.statistics.parameters import Parameter, Parameters, named, starts
 
 MOST_COLUMNS = 2000

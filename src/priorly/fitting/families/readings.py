@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.fitting.families.tally import NOTHING, Sums, Tally
-from priorly.frames.arrays import LARGEST, Floats, frozen, is_missing, refuse_infinite
+from priorly.frames.arrays import LARGEST, frozen, is_missing, refuse_infinite
 from priorly.frames.tables import Table, column_numbers, is_table, wrapped
 
 KEPT = 1 << 16  # rows; more are not copied

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.families import StudentT, Uniform
 from priorly.beliefs.multivariate import MultivariateNormal, gaussian
@@ -19,7 +20,6 @@ from priorly.fitting.likelihood_fit import LONG, LikelihoodFit
 from priorly.fitting.result import judge_curvature
 from priorly.fitting.search import Problem
 from priorly.formulas.broadcast import BLOCK
-from priorly.frames.arrays import Floats
 from priorly.statistics.parameters import named
 from priorly.statistics.tails import normal_size
 from priorly.summary import Summary, counted

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.fitting.families.independent import Independent
 from priorly.fitting.newton import Derivatives
 from priorly.formulas.broadcast import Broadcast
 from priorly.formulas.calculus import derivatives
 from priorly.formulas.rebinding import traceable_copy
 from priorly.formulas.tape import Tape
-from priorly.frames.arrays import Floats
 from priorly.statistics.parameters import Parameters, named, starts
 
 

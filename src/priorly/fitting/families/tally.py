@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.formulas.broadcast import BLOCK
-from priorly.frames.arrays import Floats
 from priorly.statistics.moments import ONES, Moments, moments
 
 _FACTORS, _TAME = 8, 1e30  # a product of so many numbers, none further than this from 1, cannot overflow

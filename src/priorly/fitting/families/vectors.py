@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.beliefs.multivariate import MultivariateNormal
 from priorly.errors import InputError
 from priorly.fitting.families.independent import Independent
 from priorly.fitting.families.readings import Readings
 from priorly.fitting.newton import Derivatives
-from priorly.frames.arrays import Floats
 from priorly.statistics.moments import moments
 
 MOST_SEARCHED = 50  # columns, where no closed form serves

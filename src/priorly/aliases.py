@@ -1,0 +1,12 @@
+"""The names of the types that every floor uses."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Counts = NDArray[np.int64]
+Curve = Callable[[Floats], Floats]
+Seed = int | np.random.Generator | None
