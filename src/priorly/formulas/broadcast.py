@@ -22,12 +22,14 @@ def _where(condition: Any, then: Any, otherwise: Any) -> Any:
     return np.where(condition, then, otherwise) if np.ndim(condition) else then if condition else otherwise
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
     "negative": operator.neg,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "power": operator.pow,
     "less": lambda a, b: (a < b) * 1.0,
     "less_equal": lambda a, b: (a <= b) * 1.0,
@@ -37,13 +39,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _function(op: Op) -> Callable[..., Any]:
+def _function(op: Op, on_arrays: bool) -> Callable[..., Any]:
     name = op.name.lower()
-    return _FUNCTIONS.get(name) or getattr(np, name, None) or getattr(scipy.special, name)
+    plain = None if on_arrays else _OPERATORS.get(name)
+    return plain or _FUNCTIONS.get(name) or getattr(np, name, None) or getattr(scipy.special, name)
 
 
 class Broadcast:
-    """A function from a list of NumPy numbers and arrays to such a list. An output may be one of the inputs itself."""
+    """A function from a list of NumPy numbers and arrays to such a list. An output may be one of the inputs itself.
+
+    It is quickest if the first input is the one array.
+    """
 
     def __init__(self, outputs: Sequence[Node], inputs: int) -> None:
         nodes = ancestry(outputs)
@@ -53,7 +59,13 @@ class Broadcast:
         steps = [(node, [each.index for each in node.operands]) for node in nodes if node.operands]
         kept = {*slots, *(node.index for node in outputs)}
         last_use = {index: node.index for node, operands in steps for index in operands if index not in kept}
-        self._rest: list[Any] = [np.float64(node.value) for node in constants]
+        arrays = {node.index for node in nodes if node.op == Op.INPUT and node.value == 0}
+        arrays.update(node.index for node, operands in steps if not arrays.isdisjoint(operands))
+        # NumPy is quickest with numbers among numbers, and with arrays, even of no axes, among arrays. A constant
+        # that may be an output, by itself or as a selection, stays a number.
+        numbers = {node.index for node in outputs}
+        numbers.update(*(operands for node, operands in steps if node.index not in arrays or node.op == Op.WHERE))
+        self._rest: list[Any] = [(np.float64 if node.index in numbers else np.array)(node.value) for node in constants]
         self._steps, spare = [], list[int]()
         for node, operands in steps:
             # A slot is used again at once, so that its array is freed while it is still in the cache.
@@ -63,7 +75,7 @@ class Broadcast:
                 self._rest.append(None)
             slots[node.index] = spare.pop()
             first, second, third, *_ = *(slots[index] for index in operands), -1, -1
-            self._steps.append((_function(node.op), slots[node.index], first, second, third))
+            self._steps.append((_function(node.op, node.index in arrays), slots[node.index], first, second, third))
         self._wanted = [slots[node.index] for node in outputs]
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:

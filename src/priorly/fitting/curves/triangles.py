@@ -12,6 +12,11 @@ from priorly.frames.arrays import frozen
 
 
 @cache
+def _zeros(size: int) -> Floats:
+    return frozen(np.zeros((size, size), order="F"))
+
+
+@cache
 def _identity(size: int) -> Floats:
     """With a further column of zeros, and transposed."""
     return frozen(np.eye(size + 1, size))
@@ -31,7 +36,7 @@ class Triangle:
     @classmethod
     def of(cls, columns: Floats) -> Self:
         """From an array (columns, points), which is used up."""
-        return cls(_stacked(np.zeros((len(columns), len(columns)), order="F"), columns))
+        return cls(_stacked(_zeros(len(columns)), columns))
 
     @classmethod
     def of_products(cls, products: Floats) -> Self | None:
