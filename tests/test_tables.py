@@ -137,3 +137,12 @@ REFUSED = {
 def test_bad_input_is_refused_by_name(message):
     with pytest.raises(pr.InputError, match=message):
         REFUSED[message]()
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [10, 10_000])
+def test_an_infinite_reading_is_named_in_a_column_of_any_length_and_width(kind, rows):
+    readings = np.zeros(rows, kind)
+    readings[7] = -np.inf
+    with pytest.raises(pr.InputError, match="row 7"):
+        pr.local_level(1, 1).filter(readings)

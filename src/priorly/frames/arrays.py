@@ -56,8 +56,8 @@ def refuse_infinite(values: NDArray[Any], name: str) -> None:
     """Raise if any number is infinite or past `LARGEST`. NaN passes. This makes no copy of sound values."""
     if values.dtype.kind != "f" or values.size == 0:
         return
-    if values.size > 5000 and values.min() >= -LARGEST and values.max() <= LARGEST:  # quicker, unless there is a NaN
-        return
+    if values.size > 5000 and float(values.max()) <= LARGEST and float(values.min()) >= -LARGEST:
+        return  # these two are much quicker than the next two, but a NaN stops them
     if float(np.fmax.reduce(values, axis=None)) > LARGEST or float(np.fmin.reduce(values, axis=None)) < -LARGEST:
         where = tuple(np.argwhere(np.abs(values, dtype=float) > LARGEST)[0])
         advice = f"numbers must lie within ±{LARGEST:g}, and a missing one is blank or NaN"
