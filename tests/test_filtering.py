@@ -184,6 +184,7 @@ def test_blocks_and_cores_change_nothing(monkeypatch, groups):
     whole, drawn = model.smooth(table, **options), model.simulate(300, rng=0)
     monkeypatch.setattr(kalman, "_block_rows", lambda *_: 16)
     monkeypatch.setattr(kalman, "_WORTH_TWO_CORES", 0)
+    monkeypatch.setattr(kalman.tasks, "cores", lambda: 2)
     parted = model.smooth(table, **options)
     assert whole.rejected.any()
     assert_array_equal(parted.mean, whole.mean)
@@ -304,3 +305,11 @@ def test_what_is_known_of_an_unread_season_goes_round_and_is_not_taken_for_stead
         pr.LinearModel(each, *rest).smooth(readings) for each in (transition, with_a_step_axis(transition, 200))
     )
     assert_allclose(found.mean, expected.mean, atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize("row", [5, 150, 299])
+def test_a_smoother_on_several_cores_names_the_first_impossible_row(monkeypatch, row):
+    monkeypatch.setattr(kalman, "_WORTH_TWO_CORES", 0)
+    monkeypatch.setattr(kalman.tasks, "cores", lambda: 3)
+    with pytest.raises(pr.ImpossibleEvidence, match=f"row {row}"):
+        pr.local_level(0, 0).smooth(np.where(np.arange(300) < row, 1.0, np.arange(300.0)))

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Protocol, TypeVar
@@ -92,6 +92,18 @@ def alone() -> Iterator[None]:
         _stop.reset(token)
 
 
+def deliver(results: Iterator[Result], awaited: Sequence["Future[Result]"]) -> None:
+    """Hand each result in turn to the jobs that wait for it. If there is an error, they get that instead."""
+    try:
+        for future in awaited:
+            future.set_result(next(results))
+    except BaseException as error:
+        for future in awaited:
+            if not future.done():
+                future.set_exception(error)
+        raise
+
+
 def together(*jobs: Callable[[], object]) -> None:
-    """Do these jobs side by side, where there are the cores for it."""
+    """Do these jobs side by side, where there are the cores for it. They start in order."""
     in_parallel(lambda job: job(), jobs)

@@ -1,8 +1,10 @@
 """Runs of the Kalman kernels over a log: in blocks, so that Ctrl-C works, and on several cores where that helps."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +17,12 @@ from priorly.frames.logs import Log
 from priorly.kernels import passes
 from priorly.kernels.catalogue import kernel
 from priorly.kernels.passes import Block, Results
-from priorly.kernels.records import Buffer
+from priorly.kernels.records import Buffer, allocate
 from priorly.kernels.workspace import Status
 
 _NO_TIMES, _NO_ROWS = np.empty(0), np.empty((0, 0))
-_WORTH_TWO_CORES = 200_000  # rows times (states + 2) squared: a few milliseconds' work
+_WORTH_TWO_CORES = 1_000_000  # rows times (states + 2) squared: some ten milliseconds' work
+_STRETCHES = 10
 
 
 def evidence(system: System, log: Log, gate: float | None = None) -> Floats:
@@ -83,8 +86,8 @@ def _run(system: System, log: Log, gate: float | None, results: Results, smooth:
         kernel(function, system.template.dtype)  # compile on this thread, where Ctrl-C can stop it
     if not smooth:
         tasks.in_parallel(lambda piece: run.forward(run.workspace(), *piece), parts)
-    elif log.series_count == 1 and len(log) * (system.states + 2) ** 2 > _WORTH_TWO_CORES:
-        run.smooth_on_two_cores()
+    elif log.series_count == 1 and len(log) * (system.states + 2) ** 2 > _WORTH_TWO_CORES and tasks.cores() > 1:
+        run.smooth_in_relay()
     else:
         tasks.in_parallel(lambda piece: run.smooth(*piece), parts)
 
@@ -126,19 +129,33 @@ class _Run(NamedTuple):
         self.backward(self.workspace(), start, stop)
         self.forward(self.workspace(), start, stop, smooths=True, share=0.5)
 
-    def smooth_on_two_cores(self) -> None:
-        """While one core comes back from the end of the series, the other filters ahead to where they will part."""
-        rows, back, ahead = len(self.log), self.workspace(), self.workspace()
-        split = rows // 3
-        self._find_rejections(0, rows)
-        scout = self._replace(results=totals_only(1))
+    def smooth_in_relay(self) -> None:
+        """One core comes back from the end of the series, while another filters ahead to the start of each stretch.
 
-        def early_part() -> None:
-            self.backward(back, 0, split)
-            self.forward(self.workspace(), 0, split, smooths=True, share=0.5)
+        Any free core then smooths a stretch that both have passed.
+        """
+        stretches = list(pairwise(len(self.log) * k // _STRETCHES for k in range(_STRETCHES + 1)))
+        parked, starts = ([Future[Any]() for _ in stretches] for _ in range(2))
+        self._find_rejections(0, len(self.log))
 
-        tasks.together(lambda: self.backward(back, split, rows), lambda: scout.forward(ahead, 0, split, share=0))
-        tasks.together(early_part, lambda: self.forward(ahead, split, rows, smooths=True, share=0.5))
+        def come_back() -> Iterator[None]:
+            buffer = self.workspace()
+            for stretch in reversed(stretches):
+                self.backward(buffer, *stretch)
+                yield
+
+        def scout() -> Iterator[Buffer]:
+            buffer, silent = self.workspace(), self._replace(results=totals_only(1))
+            for stretch in stretches:
+                yield allocate(buffer.dtype, buffer)
+                silent.forward(buffer, *stretch, share=0)
+
+        def finish(k: int) -> None:
+            parked[k].result()
+            self.forward(starts[k].result(), *stretches[k], smooths=True, share=0.5)
+
+        firsts = partial(tasks.deliver, come_back(), parked[::-1]), partial(tasks.deliver, scout(), starts)
+        tasks.together(*firsts, *(partial(finish, k) for k in reversed(range(_STRETCHES))))
 
 
 def totals_only(series: int) -> Results:
