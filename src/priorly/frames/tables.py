@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -74,25 +74,35 @@ class FrameKind:
         return frame if self.index is None else frame.set_axis(self.index)
 
 
+_POLARS = FrameKind()
+
+
 class Table:
     """Columns of equal length, by name."""
 
     def __init__(self, data: Any) -> None:
         self._columns: Any = data
         if (library := _frame_of(data)) == "pandas":
-            self.names, self.kind = data.columns.tolist(), FrameKind("pandas", data.index)
+            self._names, self.kind = data.columns, FrameKind("pandas", data.index)
         elif library or isinstance(data, Mapping):
-            self.names, self.kind = data.columns if library else list(data), FrameKind()
+            self._names, self.kind = data.columns if library else list(data), _POLARS
         else:
             try:
                 self._columns = frame = nw.from_native(data, eager_only=True)
             except nw.exceptions.DuplicateError as error:
                 raise InputError(f"the table has columns of one name: {' '.join(str(error).split())}") from None
-            self.names, self.kind = frame.columns, FrameKind(frame.implementation.value, nw.maybe_get_index(frame))
+            self._names, self.kind = frame.columns, FrameKind(frame.implementation.value, nw.maybe_get_index(frame))
         self._first: tuple[Any, int] | None = None
+
+    @cached_property
+    def names(self) -> list[Any]:
+        return self._names if isinstance(self._names, list) else self._names.tolist()
 
     def name(self, name: Any) -> Any:
         """A column's name as the table spells it."""
+        names = self._names  # pandas finds one name far sooner than it lists them all
+        if type(name) is str and type(names).__name__ == "Index" and names.is_unique and name in names:
+            return name
         return match_name(name, self.names)
 
     def column(self, name: Any) -> Any:
@@ -144,11 +154,11 @@ def wrapped(column: Any) -> Any:
 
 def plain_numbers(column: Any) -> NDArray[Any] | None:
     """The array in a series of the usual floats or whole numbers, which needs no wrapping. Otherwise None."""
-    if not _series_of(column):
+    if not (library := _series_of(column)):
         return None
-    if isinstance(kind := column.dtype, np.dtype):
-        return column.values if kind in _PLAIN else None
-    if (name := str(kind).lower()) not in ("float64", "int64"):
+    if library == "pandas" and type(values := column.values) is np.ndarray and values.dtype in _PLAIN:
+        return values
+    if (name := str(column.dtype).lower()) not in ("float64", "int64"):
         return None
     values = column.to_numpy()
     return values if values.dtype == name else None

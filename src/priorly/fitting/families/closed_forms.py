@@ -37,12 +37,9 @@ def _normal(known: Known, summary: Moments, names: tuple[str, str]) -> Guess:
     centre = fixed.get(names[0], mean)
     sd = fixed.get(names[1], math.sqrt(max(var, 0) + (mean - centre) ** 2))
     if priors is None:
-        variances = [
-            sd * sd / share or math.nan
-            for name, share in zip(names, (count, 2 * count), strict=True)
-            if name not in fixed
-        ]
-        return Guess([centre, sd], np.diag(variances))
+        cov = np.array([[sd * sd / count or math.nan, 0], [0, sd * sd / (2 * count) or math.nan]])
+        free = slice(names[0] in fixed, 2 - (names[1] in fixed))
+        return Guess([centre, sd], cov[free, free])
     prior = priors.get(names[0]) if isinstance(priors, Mapping) and len(priors) == 1 else None
     if type(prior) is Normal and prior.sd > 0 and sd > 0 and names[1] in fixed:
         share = prior.var / (prior.var + sd * sd / count)

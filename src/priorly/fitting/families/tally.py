@@ -11,7 +11,7 @@ from priorly.aliases import Floats
 from priorly.formulas.broadcast import BLOCK
 from priorly.statistics.moments import ONES, Moments, moments
 
-_FACTORS, _TAME = 8, 1e30  # a product of so many numbers, none further than this from 1, cannot overflow
+_FACTORS, _TAME = 16, 1e18  # a product of so many numbers, none further than this from 1, cannot overflow
 _NARROW = 1e-4  # a squared relative spread, below which the values' logarithms would lose their differences
 
 
@@ -83,7 +83,7 @@ class Sums:
     @cached_property
     def mean_log(self) -> float:
         if self.tally.counts is None and self.count > 1000 and self.ends[0] > 1 / _TAME and self.ends[1] < _TAME:
-            return self._mean(_logs_of_products, 2 * _FACTORS * BLOCK)
+            return self._mean(_logs_of_products, _FACTORS * BLOCK)
         return self._mean(np.log)
 
     @cached_property
