@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import priorly as pr
+from priorly.frames import intake
 
 FRAMES = pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table, dict])
 LEVEL, START = pr.local_level(1, 1), datetime(2024, 3, 30, 12)
@@ -146,3 +147,13 @@ def test_an_infinite_reading_is_named_in_a_column_of_any_length_and_width(kind, 
     readings[7] = -np.inf
     with pytest.raises(pr.InputError, match="row 7"):
         pr.local_level(1, 1).filter(readings)
+
+
+@pytest.mark.parametrize("instants", [20, 10**9])
+@pytest.mark.parametrize("kind", [float, "datetime64[s]"])
+def test_rows_are_sorted_within_groups_and_ties_keep_their_order(monkeypatch, instants, kind):
+    monkeypatch.setattr(intake, "_CHUNK", 64)
+    rng = np.random.default_rng(0)
+    times, groups = rng.integers(instants, size=900), np.append(np.arange(30), rng.integers(30, size=870))
+    log = pr.local_level(1, 1).read({"t": times.astype(kind), "y": np.ones(900), "g": groups}, "t", "y", by="g")
+    assert log.order.tolist() == np.lexsort([times, groups]).tolist()

@@ -9,6 +9,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from priorly import tasks
 from priorly.aliases import Indices
 from priorly.errors import InputError
 from priorly.frames.arrays import refuse_infinite
@@ -188,11 +189,27 @@ def _ascending(values: NDArray[Any], bounds: Indices) -> bool:
 def _sorted(log: Log) -> Log:
     if log.clock is None or _ascending(log.clock.stamps, log.bounds):
         return log
-    order = np.argsort(log.clock.stamps, kind="stable")
-    if log.series_count > 1:
-        series = log.series_at().astype(np.min_scalar_type(log.series_count))  # a small type sorts in linear time
-        order = order[np.argsort(series[order], kind="stable")]
+    stamps, order = log.clock.stamps, np.empty(len(log), np.int64)
+
+    def sort(piece: tuple[int, int]) -> None:
+        start, stop = piece
+        bounds = log.bounds[log.bounds.searchsorted(start) : log.bounds.searchsorted(stop) + 1]
+        np.add(start, _order(stamps[start:stop], np.diff(bounds)), out=order[start:stop])
+
+    tasks.in_parallel(sort, log.pieces(_CHUNK))
     return log.reordered(order)
+
+
+def _order(stamps: NDArray[Any], sizes: Indices) -> Indices:
+    """What sorts the times of each of some adjoining series. Rows of one time keep their order."""
+    stamps = stamps.view(np.int64) if stamps.dtype.kind in "mM" else stamps
+    order = np.argsort(stamps)  # several times quicker than the stable sort
+    if ((ordered := stamps[order])[1:] == ordered[:-1]).any():
+        order = np.argsort(stamps, kind="stable")
+    if len(sizes) == 1:
+        return order
+    series = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)  # small, so quick to sort
+    return order[np.argsort(series[order], kind="stable")]
 
 
 def hold_inputs(log: Log, names: Sequence[str]) -> Log:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,13 @@ class Log:
         readings, inputs, accuracy = (Columns(part.block(positions)) if part.width else part for part in self._parts)
         labels = replace(self.labels, shape=(len(positions),), kind=FrameKind(self.labels.kind.backend), ground=None)
         return Log(readings, inputs, accuracy, self.clock and self.clock.taken(positions), bounds, IN_ORDER, labels)
+
+    def pieces(self, size: int) -> list[tuple[int, int]]:
+        """Ranges of whole series, of about `size` rows. They do not depend on the cores, so neither does a result."""
+        if self.series_count == 1 or len(self) <= size:
+            return [(0, len(self))]
+        cuts = self.bounds[np.searchsorted(self.bounds, np.arange(0, len(self), size))]
+        return list(pairwise(sorted({*cuts.tolist(), len(self)})))
 
     def stretches(self, count: int, length: int) -> "Log":
         """A much shorter log whose series are evenly spread runs of readings, or this one if it is short already."""

@@ -42,6 +42,18 @@ def onwards(typing: Any, view: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, view: Any) -> Any:
+    """Ask for the cache line at a view, which will soon be written."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        arguments = [builder.bitcast(values[0], ir.IntType(8).as_pointer()), *map(ir.IntType(32), (1, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
+
+    return types.none(view), lower
+
+
+@intrinsic
 def row_at(typing: Any, view: Any, offset: Any, like: Any) -> Any:
     """The numbers from `view[offset]` on, as a view as wide as `like`."""
     kind = ViewType(like.width)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly.aliases import Floats
+from priorly.kernels.addresses import prefetch
 from priorly.kernels.algebra import combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import multiply_out
@@ -18,6 +19,8 @@ from priorly.kernels.sensors import set_accuracy, take_reading
 from priorly.kernels.settled import go_back, meet_as_before
 from priorly.kernels.step import STEADY, begin, log_evidence, pack, step
 from priorly.kernels.workspace import Belief, Status, Workspace
+
+_AHEAD = 4  # rows
 
 
 class Block(NamedTuple):
@@ -75,6 +78,17 @@ def _load_step(matrix: Floats, stack: Floats, row: int) -> bool:
 @inlined
 def _row_number(block: Block, k: int) -> int:
     return block.order[k] if len(block.order) > 0 else block.first + k
+
+
+@called
+def _call_ahead(work: Workspace, block: Block, results: Results, k: int) -> None:
+    """Rows that came shuffled have their results all over memory, so the places of a later one are asked for now."""
+    if 0 <= k < len(block.order):
+        row, states = block.order[k], work.states
+        prefetch(cells(results.means, row * states))
+        prefetch(cells(results.innovations, row * work.measures))
+        for at in range(0, min(states * states, 64) + 7, 8):
+            prefetch(cells(results.covs, row * states * states + at))
 
 
 @inlined
@@ -154,6 +168,8 @@ def forward(buffer: Buffer, block: Block, matrices: Matrices, results: Results, 
             return status.value, row
         _leave_row(work, block, matrices, k, row)
         if keeps:
+            if len(block.order) > 0:
+                _call_ahead(work, block, results, k + _AHEAD)
             keep_innovations(work, results, row, status)
             belief, steady = work.spare if smooths else work.belief, steady and work.streak == STEADY
             if smooths:
@@ -178,6 +194,8 @@ def backward(buffer: Buffer, block: Block, matrices: Matrices, results: Results)
         if block.first + k < block.bounds[series]:
             series -= 1
         row, ends = _row_number(block, k), block.first + k + 1 == block.bounds[series + 1]
+        if len(block.order) > 0:
+            _call_ahead(work, block, results, k - _AHEAD)
         if ends:
             forget(work)
             work.pending = 0

@@ -81,7 +81,7 @@ def failure(status: int, row: int | None = None) -> PriorlyError:
 def _run(system: System, log: Log, gate: float | None, results: Results, smooth: bool) -> None:
     exact = any(np.fmin.reduce(log.accuracy.column(i)) == 0 for i in range(log.accuracy.width))
     run = _Run(system, log, gate, exact, results, _block_rows(system, log))
-    parts = pieces(log, run.size // 4)
+    parts = log.pieces(run.size // 4)
     for function in [passes.forward, passes.backward][: 1 + smooth]:
         kernel(function, system.template.dtype)  # compile on this thread, where Ctrl-C can stop it
     if not smooth:
@@ -166,14 +166,6 @@ def _block_rows(system: System, log: Log) -> int:
     """Few enough for a small fraction of a second, and for a block's copies to take little memory."""
     size = max(system.states, log.readings.width)
     return max(8, min(1 << 16, (1 << 27) // size**3))
-
-
-def pieces(log: Log, size: int) -> list[tuple[int, int]]:
-    """Ranges of whole series, of about `size` rows. They do not depend on the cores, so neither does the result."""
-    if log.series_count == 1 or len(log) <= size:
-        return [(0, len(log))]
-    cuts = log.bounds[np.searchsorted(log.bounds, np.arange(0, len(log), size))]
-    return list(pairwise(sorted({*cuts.tolist(), len(log)})))
 
 
 def _blocks(log: Log, start: int, stop: int, size: int, backwards: bool = False) -> Iterator[Block]:

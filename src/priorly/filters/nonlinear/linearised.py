@@ -87,7 +87,7 @@ class Linearised(WiredEngine):
         passes: list[Any] = [(kernel(nonlinear.forward, layout), 1, (starts, results, smooth))]
         passes += [(kernel(nonlinear.backward, layout), -1, (results,))] if smooth else []
         size, traced = block_rows(self.wiring.states), self.wiring.traced
-        pieces = kalman.pieces(log, 4 * size) if traced else [(0, len(log))]
+        pieces = log.pieces(4 * size) if traced else [(0, len(log))]
 
         def run(piece: tuple[int, int]) -> None:
             bench, links = self.bench(gate), Links(self.wiring, self.method)

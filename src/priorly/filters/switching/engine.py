@@ -114,7 +114,7 @@ class Interacting(Engine):
         path = workspace_layout(self.states, 1, hindsight.Path)
         backward = kernel(hindsight.backward, path, self.layout) if smooth else None
         size, traced = max(block_rows(self.states) // len(self.modes), 1), all(wiring.traced for wiring in self.wirings)
-        pieces = kalman.pieces(rows.log, 4 * size) if traced else [(0, len(rows.log))]
+        pieces = rows.log.pieces(4 * size) if traced else [(0, len(rows.log))]
 
         def run(piece: tuple[int, int]) -> None:
             benches, passes = Benches(self, gate), list[Any]([(forward, 1, outputs)])
