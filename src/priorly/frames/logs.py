@@ -31,6 +31,8 @@ class Columns:
     def block(self, rows: slice | Indices = slice(None)) -> Floats:
         """Some rows as one contiguous array, which is a view where it can be."""
         if isinstance(self.parts, np.ndarray):
+            if not isinstance(rows, slice) and self.parts.flags.c_contiguous:
+                return np.asarray(self.parts.take(rows, axis=0), np.float64)  # many times quicker than indexing
             return np.ascontiguousarray(self.parts[rows], np.float64)
         return np.stack([part[rows] for part in self.parts], axis=1, dtype=np.float64)
 
