@@ -36,9 +36,8 @@ class Continuous(Belief):
         if upper.any():
             whole[upper], part[upper] = self._sf(above[upper]), self._sf(below[upper])
         mass = np.array(whole - part)
-        if (narrow := mass < 1e-4 * whole).any() and (
-            narrow := narrow & np.isfinite(below - above) & (below > above)
-        ).any():
+        if (cancelled := mass < 1e-4 * whole).any():
+            narrow = cancelled & np.isfinite(below - above) & (below > above)
             mass[narrow] = self._narrow(above[narrow], below[narrow])
         return np.maximum(mass, 0)
 

@@ -140,9 +140,8 @@ class Table:
 def is_column(column: Any) -> bool:
     if _series_of(column):
         return True
-    return (
-        not isinstance(column, (str, Mapping, set)) and hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1
-    )
+    sized = hasattr(column, "__len__") and not isinstance(column, (str, Mapping, set))
+    return sized and getattr(column, "ndim", 1) == 1
 
 
 def wrapped(column: Any) -> Any:

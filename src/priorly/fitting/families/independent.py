@@ -23,7 +23,7 @@ from priorly.fitting.families.tally import Tally
 from priorly.frames.arrays import frozen
 from priorly.statistics.moments import spread_evenly
 
-_SAMPLE, _NEIGHBOURS = 1 << 13, 16
+_SAMPLE, _NEIGHBOURS = 1 << 13, 8
 
 
 class Independent:

@@ -68,12 +68,9 @@ class Sums:
     @cached_property
     def ends(self) -> tuple[float, float]:
         """The least value and the greatest. Any NaN comes through."""
-        values = self.tally.values
-        return (
-            (float(np.minimum.reduce(values, None)), float(np.maximum.reduce(values, None)))
-            if len(values)
-            else (math.inf, -math.inf)
-        )
+        if not len(values := self.tally.values):
+            return math.inf, -math.inf
+        return float(np.minimum.reduce(values, None)), float(np.maximum.reduce(values, None))
 
     @cached_property
     def mean(self) -> float:
