@@ -302,3 +302,16 @@ def test_without_a_start_each_parameter_that_needs_a_value_is_free():
     assert fit.params == approx({"b": line.slope})
     with pytest.raises(pr.InputError, match="must be called x"):
         pr.fit_curve("a + b*t", X, Y)
+
+
+def test_a_first_step_that_turns_decay_into_growth_is_made_good():
+    x = np.linspace(0, 4, 100)
+    fit = pr.fit_curve(DECAY, x, 3 * np.exp(-1.2 * x) + 1, {"a": 1, "b": 2, "c": 0.5})
+    assert fit.params == approx({"a": 3, "b": 1.2, "c": 1}, rel=1e-10)
+    assert fit._surface.residuals.curve.linear.tolist() == [True, False, True]
+
+
+def test_a_start_that_only_the_plain_descent_gets_home_from():
+    x = np.arange(50.0, 126, 5)
+    fit = pr.fit_curve("a*exp(b/(x + c))", x, 0.0056 * np.exp(6181 / (x + 345)), {"a": 2, "b": 4e5, "c": 25_000})
+    assert fit.params == approx({"a": 0.0056, "b": 6181, "c": 345}, rel=1e-6)

@@ -12,6 +12,7 @@ from priorly.aliases import Floats
 from priorly.fitting.curves.triangles import System
 
 _ROUNDING = 4e-16
+_WILD = 1000  # times the cost, as where a step turns a decay into growth
 _CLOSE, _NEGLIGIBLE = 1e-8, 1e-14  # squared distances from the minimum, in standard errors
 
 
@@ -44,6 +45,7 @@ class Style(NamedTuple):
     linear: Any = None  # the entries to solve for exactly after each step (variable projection)
     rough: bool = False  # a start for another search need only come within a standard error
     most_steps: int = 2000
+    opening: Any = None  # the entries to solve for exactly, once, if the first step goes wild
 
 
 PLAIN = Style(boldness=3.0)
@@ -87,6 +89,11 @@ def descend(linearise: Linearise, start: Floats, box: Box | None, grain: float, 
         there = linearise(trial)
         gained = here.cost - there.cost if there else -math.inf
         share = 1.0 if left <= noise and gained > -noise else gained / promised if promised > 0 else 0.0
+        if not steps and style.opening is not None and gained < -_WILD * abs(here.cost):
+            there = linearise(values + _linear_step(here, style.opening, grain))
+            if there and there.cost < here.cost:
+                here, region = there, _Region(there, style)
+                continue
         if there and share > 1e-4:
             here, before = there, left
         elif not size > error:
@@ -120,7 +127,11 @@ def _ridged(system: System, norms: Floats, grain: float) -> Floats:
 def _projected(linearise: Linearise, linear: Any, grain: float, values: Floats) -> Local | None:
     if (here := linearise(values)) is None:
         return None
-    return linearise(values + _ridged(here.system.without(~linear), np.where(linear, here.norms, 1), grain))
+    return linearise(values + _linear_step(here, linear, grain))
+
+
+def _linear_step(here: Local, linear: Any, grain: float) -> Floats:
+    return _ridged(here.system.without(~linear), np.where(linear, here.norms, 1), grain)
 
 
 class _Region:

@@ -13,7 +13,7 @@ from priorly.aliases import Floats, Indices
 from priorly.errors import InputError, UntracedWarning
 from priorly.fitting.curves.points import Form
 from priorly.formulas.broadcast import Broadcast
-from priorly.formulas.calculus import derivatives
+from priorly.formulas.calculus import ancestry, derivatives
 from priorly.formulas.parsing import Formula
 from priorly.formulas.rebinding import frozen_copy, traceable_copy
 from priorly.formulas.surroundings import surroundings
@@ -43,6 +43,7 @@ class Curve(ABC):
 
     grain: float  # the relative error of its derivatives
     pointwise: bool  # whether it is known to take any subset of the points
+    linear: Any = None  # which parameters it is known to be linear in together, if that is some but not all
 
     @abstractmethod
     def values(self, x: Sequence[Floats], params: Sequence[Any], sizes: Indices | None = None) -> Floats: ...
@@ -93,7 +94,9 @@ class Traced(Curve):
     def __init__(self, output: Node, x: list[Node], params: list[Node]) -> None:
         self._output, self._x, self._inputs = output, x, len(x) + len(params)
         self._values = Broadcast([output], self._inputs)
-        self._slopes = Broadcast([output, *(derivatives([output], by)[0] for by in params)], self._inputs)
+        slopes = [derivatives([output], by)[0] for by in params]
+        self._slopes = Broadcast([output, *slopes], self._inputs)
+        self.linear = _linear_together(params, slopes)
 
     @cached_property
     def _along(self) -> Broadcast:
@@ -111,6 +114,16 @@ class Traced(Curve):
         if not np.isfinite(found[1]).all():
             found[1] = np.where(np.isfinite(found[1]), found[1], super().along(x, params, sizes)[1])
         return found
+
+
+def _linear_together(params: list[Node], slopes: list[Node]) -> Any:
+    """A parameter joins the set if its slope does not depend on it, and nor does that of any earlier member."""
+    linear, felt = list[bool](), set[int]()
+    for by, slope in zip(params, slopes, strict=True):
+        with_it = felt | {node.index for node in ancestry([slope])}
+        linear.append(by.index not in with_it)
+        felt = with_it if linear[-1] else felt
+    return np.array(linear) if any(linear) and not all(linear) else None
 
 
 def _by_point(params: Sequence[Any], sizes: Indices | None) -> Sequence[Any]:

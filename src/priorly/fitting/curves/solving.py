@@ -22,10 +22,10 @@ def solve(problem: CurveProblem, start: Floats) -> Solution | None:
     best = None if near is None else _descent(problem, near, PLAIN)
     if best and best.sound and (problem.residuals.points.x_sd is None or best.plausible):
         return best
-    for style in _styles(problem, start):
+    for tried, style in enumerate(_styles(problem, start)):
         if (found := _descent(problem, start, style)) and (best is None or _better(problem, found, best)):
             best = found
-        if best is None or (best.sound and (style is not PLAIN or (best.steps <= _EASY and best.plausible))):
+        if best is None or (best.sound and (tried or (best.steps <= _EASY and best.plausible))):
             break
     return best
 
@@ -53,12 +53,16 @@ def _near(problem: CurveProblem, start: Floats) -> Floats | None:
 
 
 def _styles(problem: CurveProblem, start: Floats) -> Iterator[Style]:
-    yield PLAIN
+    simple = problem.box is None and not problem.residuals.layout.split
+    opening = problem.residuals.curve.linear if simple else None
+    yield PLAIN._replace(opening=opening)
     linear = problem.residuals.linear(start) & np.isinf(problem.limits).all(axis=1)
     if linear.any() and not linear.all():
         yield Style(boldness=0.5, linear=linear)
     if not linear.all():
         yield Style(boldness=0.01)
+    if opening is not None:
+        yield PLAIN
 
 
 def _better(problem: CurveProblem, found: Solution, best: Solution) -> bool:
