@@ -157,3 +157,9 @@ def test_rows_are_sorted_within_groups_and_ties_keep_their_order(monkeypatch, in
     times, groups = rng.integers(instants, size=900), np.append(np.arange(30), rng.integers(30, size=870))
     log = pr.local_level(1, 1).read({"t": times.astype(kind), "y": np.ones(900), "g": groups}, "t", "y", by="g")
     assert log.order.tolist() == np.lexsort([times, groups]).tolist()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_pandas_column_with_a_zone_is_read_without_a_warning():
+    table = pd.DataFrame({"t": pd.date_range("2026-01-01", periods=3, tz="UTC"), "y": [1.0, 2, 6]})
+    assert pr.local_level(0, 1).filter(table, time="t").mean[-1, 0] == pytest.approx(3)

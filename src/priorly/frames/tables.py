@@ -153,11 +153,11 @@ def wrapped(column: Any) -> Any:
 
 def plain_numbers(column: Any) -> NDArray[Any] | None:
     """The array in a series of the usual floats or whole numbers, which needs no wrapping. Otherwise None."""
-    if not (library := _series_of(column)):
+    if not _series_of(column):
         return None
-    if library == "pandas" and type(values := column.values) is np.ndarray and values.dtype in _PLAIN:
-        return values
-    if (name := str(column.dtype).lower()) not in ("float64", "int64"):
+    if isinstance(kind := column.dtype, np.dtype):
+        return column.values if kind in _PLAIN else None
+    if (name := str(kind).lower()) not in ("float64", "int64"):
         return None
     values = column.to_numpy()
     return values if values.dtype == name else None
