@@ -240,6 +240,7 @@ def test_a_doubtful_curve_says_why(concern, f, y, start, options):
         ("share called 'q'", {"by": X > 2, "shared": ["q"]}),
         ("shared needs by", {"shared": ["a"]}),
         ("must be called x", {"f": "a + b*t"}),
+        ("must be called x", {"f": "a + b*t", "by": ["p", "q"] * 20, "start": {"a[p]": 0, "a[q]": 0, "b": 1}}),
         ("did you mean 'b'", {"start": {"a": 0, "bb": 1}}),
         ("outside its bounds", {"bounds": {"b": (2, 3)}}),
         ("too few points, 2", {"x": [1, 2], "y": [1, 2]}),
@@ -302,6 +303,16 @@ def test_without_a_start_each_parameter_that_needs_a_value_is_free():
     assert fit.params == approx({"b": line.slope})
     with pytest.raises(pr.InputError, match="must be called x"):
         pr.fit_curve("a + b*t", X, Y)
+
+
+def test_a_tape_that_is_wrong_only_in_the_far_tail_is_not_used():
+    def decay(x, a, rate):
+        return a * np.exp(-rate * x) + (1e-10 if np.asarray(a).dtype == float else 0)
+
+    x = np.linspace(0, 25, 40)
+    y = decay(x, 1.0, 1.0)
+    fit = pr.fit_curve(decay, x, y, {"a": 1.1, "rate": 0.9}, sd=0.01 * y)
+    assert fit.params == approx({"a": 1, "rate": 1})
 
 
 def test_a_first_step_that_turns_decay_into_growth_is_made_good():

@@ -281,6 +281,8 @@ def test_a_doubtful_fit_says_why(concern, family, y, options):
         ("belongs in fixed", pr.Normal, YIELDS, {"priors": {"mean": pr.Normal(80, 0)}}),
         ("with a density", pr.Normal, YIELDS, {"priors": {"mean": pr.Poisson(80)}}),
         ("no option time", pr.Normal, YIELDS, {"time": "t"}),
+        ("no option normal", pr.Gamma, YIELDS, {"normal": True}),
+        ("no option kind", lambda mean: pr.Normal(mean, 1), YIELDS, {"start": {"mean": 80}, "kind": "labels"}),
         ("choose it with measures", pr.Normal, {"a": [1, 2], "b": [3, 5]}, {}),
         ("a part in 10,000", pr.Gamma, 1e7 + YIELDS, {}),
         ("column 2 follows exactly", pr.MultivariateNormal, np.c_[YIELDS, YIELDS**2, 2 * YIELDS], {}),

@@ -51,10 +51,10 @@ def fit_curve(
     if not callable(function):
         raise InputError(f"f must be a function or a formula, not a {type(f).__name__}")
     points, source = read(x, y, sd, x_sd, by, function.names if isinstance(function, Formula) else None)
-    signature = _signature(function, source, 1 if start is None else len(asked.start) + len(asked.fixed))
     if start is None:
-        asked = asked._replace(start={name: 1.0 for name in signature.needed if name not in asked.fixed})
-    layout = _layout(signature, asked, source, shared)
+        needed_names = _signature(function, source, named=1).needed
+        asked = asked._replace(start={name: 1.0 for name in needed_names if name not in asked.fixed})
+    layout = _layout(function, asked, source, shared)
     if isinstance(function, Formula):
         asked = asked._replace(fixed={name: number(value, f"fixed[{name!r}]") for name, value in asked.fixed.items()})
     prior = Prior(asked.priors, layout.owners, layout.labels)
@@ -64,7 +64,7 @@ def fit_curve(
     values, box = _starts(asked, layout, prior)
     with np.errstate(all="ignore"):
         call = Call(function, source.form, tuple(layout.names), asked.fixed)
-        curve = curve_of(call, points.x, (values[layout.places(0)] if layout.split else values).tolist(), points.sizes)
+        curve = curve_of(call, points.x, values[layout.places(0)].tolist(), points.sizes)
         problem = CurveProblem(Residuals(curve, points, layout), box, prior)
         if (solution := solve(problem, values)) is None:
             raise _undefined(problem, values, source)
@@ -83,10 +83,12 @@ def _signature(function: Any, source: Source, named: int) -> Signature:
     return Signature(taken, taken)
 
 
-def _layout(signature: Signature, asked: Asked, source: Source, shared: Sequence[str]) -> Layout:
+def _layout(function: Any, asked: Asked, source: Source, shared: Sequence[str]) -> Layout:
     """A start may be for one group alone, as in rate[a]."""
-    names = dict.fromkeys(str(name).partition("[")[0] for name in asked.start) if source.groups else asked.start
-    (asked._replace(start=names) if source.groups else asked).check(signature)
+    if source.groups:
+        asked = asked._replace(start=dict.fromkeys(str(name).partition("[")[0] for name in asked.start))
+    names = asked.start
+    asked.check(_signature(function, source, len(names) + len(asked.fixed)))
     if not names:
         raise InputError("there is nothing to fit: name the free parameters in start")
     shared = [shared] if isinstance(shared, str) else list(shared or ())

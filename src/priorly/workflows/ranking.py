@@ -62,7 +62,7 @@ def rank_families(data: Any, **options: Any) -> Ranking:
     >>> list(rank_families([0, 2, 1, 0, 0, 1, 3, 1, 0, 1, 2, 0]).fits)[0]
     'Poisson'
     """
-    readings, fits, refusals = read(data, vectors=False, **options), {}, []
+    readings, fits, refusals = read(data, "numbers", **options), {}, []
     binary = not readings.censored and np.isin(readings.exact.values[:1000], (0, 1)).all()
     for family in (Bernoulli, *CANDIDATES) if binary else CANDIDATES:
         try:

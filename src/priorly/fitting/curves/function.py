@@ -18,7 +18,6 @@ from priorly.formulas.parsing import Formula
 from priorly.formulas.rebinding import frozen_copy, traceable_copy
 from priorly.formulas.surroundings import surroundings
 from priorly.formulas.tape import Node, Tape
-from priorly.formulas.tracing import agrees
 
 _PROBES, _MOST_REMEMBERED = 16, 64
 
@@ -236,6 +235,7 @@ def _agrees(traced: Traced, call: Call, x: Sequence[Floats], start: Sequence[flo
             expected = _answers(call, points, params, one_by_one=False)
         except (TypeError, ValueError):
             expected = _answers(call, points, params, one_by_one=True)
-        if not agrees(traced.values(points, params), expected):
+        slack = 1e-12 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        if not np.allclose(traced.values(points, params), expected, rtol=1e-9, atol=slack, equal_nan=True):
             return False
     return True

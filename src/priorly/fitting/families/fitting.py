@@ -39,11 +39,11 @@ _NARROWEST = 1e8  # beyond this shape, the terms of a log density cancel to a fe
 def fit_family(family: Any, data: Any, asked: Asked, **options: Any) -> SampleFit:
     """A named family needs no start."""
     if family is MultivariateNormal:
-        return fit_normal_rows(read(data, vectors=True, **options), asked)
+        return fit_normal_rows(read(data, "vectors", **options), asked)
     if family not in GUESSES:
         raise InputError(f"{family.__name__} has no parameters that are known to fit; pass a function that makes one")
     asked.check(Signature(family.rules, ()))
-    return fit_readings(family, read(data, vectors=False, normal=family is Normal, **options), asked)
+    return fit_readings(family, read(data, "normal" if family is Normal else "numbers", **options), asked)
 
 
 def fit_readings(family: Any, readings: Readings, asked: Asked) -> SampleFit:
@@ -73,7 +73,7 @@ def fit_function(make: Callable[..., Any], example: Any, data: Any, asked: Asked
         belief = as_belief(example, "what make returns")
     except InputError:
         raise InputError(f"make must return a belief or a model, not a {type(example).__name__}") from None
-    readings = read(data, bool(belief.dims) and not isinstance(belief, Table), isinstance(belief, Table), **options)
+    readings = read(data, "labels" if isinstance(belief, Table) else "vectors" if belief.dims else "numbers", **options)
     # A SciPy distribution can be one of Priorly's families at some values and not at others.
     family = type(belief) if belief is example or belief.dims else Belief
     build = partial(make, **asked.fixed)

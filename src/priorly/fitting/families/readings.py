@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -97,20 +97,20 @@ class Readings:
 
 def read(
     data: Any,
-    vectors: bool,
-    labels: bool = False,
+    kind: Literal["numbers", "normal", "vectors", "labels"],
+    /,
     *,
-    normal: bool = False,
     measures: Any = None,
     counts: Any = None,
     left_censored: Any = None,
     right_censored: Any = None,
     **others: Any,
 ) -> Readings:
-    """Numbers, or rows of them if the belief is about `vectors`, or anything at all if its outcomes are `labels`.
+    """Numbers, or rows of them if the belief is about vectors, or anything at all if its outcomes are labels.
 
-    A `normal` belief needs their moments, and any other their ends.
+    A normal belief needs their moments, and any other their ends. The keywords are the user's own.
     """
+    vectors, labels = kind == "vectors", kind == "labels"
     for name in others:
         raise InputError(f"there is no option {name} for the fit of a belief; a parameter's value goes in fixed")
     marks = {"counts": counts, "left_censored": left_censored, "right_censored": right_censored}
@@ -131,7 +131,7 @@ def read(
         if left is not None and right is not None and (left * right).any():
             raise InputError("a reading cannot be both left_censored and right_censored", (left * right).argmax())
         sides = ((0 if right is None else right) - (0 if left is None else left)).astype(np.int8)  # type: ignore[union-attr]
-    return Readings(Rows(values, counts, sides), names, outcomes, normal or vectors)
+    return Readings(Rows(values, counts, sides), names, outcomes, normal=kind in ("normal", "vectors"))
 
 
 def _series_name(data: Any) -> tuple[str, ...] | None:
