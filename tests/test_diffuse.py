@@ -27,12 +27,12 @@ def gappy(seed, steps):
     return np.where(rng.random(steps) < 0.3, np.nan, rng.normal(size=steps))
 
 
-def assert_is_least_squares(model, readings, regressors, carried, tolerance=1e-7, **options):
+def assert_is_least_squares(model, readings, regressors, carried, tolerance=1e-7):
     """`carried` takes the first state to each row's. The readings have a noise of 1, and the process has none."""
     present, units = ~np.isnan(readings), np.abs(regressors).max(axis=0)
     roots = carried @ (np.linalg.pinv(regressors[present] / units) / units[:, None])
     mean, sd = roots @ readings[present], np.hypot.reduce(roots, axis=-1)
-    filtered, smoothed = model.filter(readings, **options), model.smooth(readings, **options)
+    filtered, smoothed = model.filter(readings), model.smooth(readings)
     assert_allclose((filtered.mean[-1] - mean[-1]) / sd[-1], 0, atol=tolerance)
     assert_allclose((smoothed.mean - mean) / sd, 0, atol=tolerance)
     assert_allclose(smoothed.sd, sd, rtol=tolerance)

@@ -94,8 +94,7 @@ class Branches:
         ends = ends[np.isfinite(self._g(ends))] if len(ends) else ends
         x = np.concatenate([base.at_scores(_scores()), base.landmarks, ends])
         x = x[np.isfinite(x)]
-        x = np.sort(np.append(x, 0.0) if x.min() < 0 < x.max() else x)  # where poles and kinks usually are
-        self.grid = np.append(x[:-1][x[:-1] < x[1:]], x[-1])
+        self.grid = np.unique(np.append(x, 0.0) if x.min() < 0 < x.max() else x)  # 0 is where poles and kinks often are
         self.values = self._g(self.grid)
         self._turns = _turns(self.values)
 

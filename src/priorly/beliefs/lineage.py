@@ -59,15 +59,20 @@ class Derivation:
     def _call(self, f: Any, values: Sequence[Any]) -> Any:
         return f(**self.constants, **dict(zip(self.arguments, values, strict=True)))
 
+    @cached_property
+    def _direct(self) -> bool:
+        """Whether `f` takes all the variables, in order, and no earlier result."""
+        return list(self.arguments.values()) == list(range(len(self.labels)))
+
     def _arguments(self, points: Floats) -> Floats:
-        rows = [
-            points[each] if isinstance(each, int) else each[0](points[each[1]])[0] for each in self.arguments.values()
-        ]
-        return points if list(self.arguments.values()) == list(range(len(points))) else np.array(rows)
+        if self._direct:
+            return points
+        taken = self.arguments.values()
+        return np.array([points[each] if isinstance(each, int) else each[0](points[each[1]])[0] for each in taken])
 
     @property
     def program(self) -> Program | None:
-        return self._function.program if list(self.arguments.values()) == list(range(len(self.labels))) else None
+        return self._function.program if self._direct else None
 
     @cached_property
     def _function(self) -> Function:

@@ -14,12 +14,12 @@ from priorly.aliases import Curve, Floats
 from priorly.beliefs.continuous import Continuous
 from priorly.statistics import panels
 from priorly.statistics.charts import Chart
-from priorly.statistics.quadrature import beyond
+from priorly.statistics.quadrature import beyond, gauss_rule
 from priorly.statistics.searching import local_maxima, summit
 
 _SQUASH = 30.0  # the polynomials follow arcsinh(log density / this), so that far tails cost few panels
 _TOLERANCE, _UNDERFLOW, _MOST_PEAKS = 1e-9, 750.0, 64
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
+_NODES, _WEIGHTS = gauss_rule(16)
 
 
 class Posterior(Continuous):

@@ -1,6 +1,5 @@
 """All that a user's function can see besides its arguments. While that stays the same, so does its tape."""
 
-import builtins
 import dis
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -12,7 +11,7 @@ _MOST_VALUES, _MOST_CELLS = 200, 10_000  # past these, tracing again is about as
 _EXACT = {int, bool, str, type(None)}
 _PURE_MODULES = {"math", "numpy", "numpy.linalg", "scipy.special", "priorly"}
 _PURE_BUILTINS = "abs all any enumerate float int len list max min pow range reversed sum tuple zip ValueError"
-_BUILTINS = {name: vars(builtins)[name] for name in _PURE_BUILTINS.split()}
+_BUILTINS = set(_PURE_BUILTINS.split())
 # What reaches past a function's own names, or changes them: as instructions, and as attributes of a pure module.
 _OUTWARD = {"IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "random", "load", "loadtxt", "genfromtxt"}
 _OUTWARD |= {"fromfile", "fromregex", "memmap", "lib", "datetime64"}

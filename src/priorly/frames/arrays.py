@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.aliases import Floats, Seed
+from priorly.aliases import Floats, Indices, Seed
 from priorly.errors import InputError
 
 LARGEST = 1e100  # squares and products of larger numbers overflow
@@ -47,6 +47,13 @@ def is_missing(cell: Any) -> bool:
     return isinstance(cell, (numbers.Number, np.generic)) and bool(cell != cell)
 
 
+def is_blank(cell: Any) -> bool:
+    """Whether a cell is missing, masked, or text of nothing but spaces."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is np.ma.masked or is_missing(cell)
+
+
 def not_a_number(cell: object, name: str, row: int | None) -> InputError:
     shown = repr(cell).partition("\n")[0]
     return InputError(f"{name} holds {shown[:100]}{'...' * (len(shown) > 100)}, which is not a number", row)
@@ -76,6 +83,11 @@ def finite_array(values: Any, name: str) -> Floats:
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     array.flags.writeable = False
     return array
+
+
+def take_rows(array: NDArray[Any], rows: Indices) -> NDArray[Any]:
+    """`take` is many times quicker than indexing, but would first copy all of an array that is not contiguous."""
+    return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
 
 
 def number(value: Any, name: str, low: float = -math.inf) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorly.aliases import Floats, Indices
+from priorly.frames.arrays import take_rows
 from priorly.frames.tables import FrameKind
 from priorly.frames.times import Clock
 
@@ -31,9 +32,8 @@ class Columns:
     def block(self, rows: slice | Indices = slice(None)) -> Floats:
         """Some rows as one contiguous array, which is a view where it can be."""
         if isinstance(self.parts, np.ndarray):
-            if not isinstance(rows, slice) and self.parts.flags.c_contiguous:
-                return np.asarray(self.parts.take(rows, axis=0), np.float64)  # many times quicker than indexing
-            return np.ascontiguousarray(self.parts[rows], np.float64)
+            chosen = self.parts[rows] if isinstance(rows, slice) else take_rows(self.parts, rows)
+            return np.ascontiguousarray(chosen, np.float64)
         return np.stack([part[rows] for part in self.parts], axis=1, dtype=np.float64)
 
     def copied(self) -> "Columns":

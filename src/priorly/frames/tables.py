@@ -47,8 +47,6 @@ def plain_name(name: Any) -> str:
 
 def match_name(name: Any, names: list[Any]) -> Any:
     """The one of `names` that is `name`, or else is so but for case and surrounding spaces."""
-    if names.count(name) == 1:
-        return names[names.index(name)]
     found = [other for other in names if other == name]
     found = found or [other for other in names if plain_name(other) == plain_name(name)]
     if not found:
@@ -175,8 +173,6 @@ def short_text(column: Any) -> list[Any] | None:
 
 def column_numbers(column: Any, name: str) -> NDArray[Any]:
     """A series or any sequence as numbers."""
-    if type(column) is np.ndarray:
-        return as_numbers(column, name)
     if (values := plain_numbers(column)) is not None:
         return values.astype(float, copy=False)
     if not isinstance(column := wrapped(column), nw.Series):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from priorly.aliases import Floats
 from priorly.errors import InputError
-from priorly.frames.arrays import is_missing
+from priorly.frames.arrays import is_blank
 from priorly.frames.tables import as_polars
 
 Codes = NDArray[np.int32]
@@ -84,12 +84,6 @@ def _alike(cells: list[Any], name: Any) -> list[Any]:
             if cell is not None and isinstance(cell, str) != isinstance(first, str):
                 raise InputError(f"column {name!r} mixes text and numbers, {first!r} and {cell!r}; use one kind", row)
     return cells
-
-
-def is_blank(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell.strip()
-    return cell is np.ma.masked or is_missing(cell)
 
 
 def coded(series: pl.Series, name: Any, ids: bool) -> tuple[Names, Codes]:

@@ -11,9 +11,9 @@ import polars as pl
 from priorly.aliases import Floats
 from priorly.beliefs.table import Table
 from priorly.errors import ImpossibleEvidence, InputError, unknown
-from priorly.frames.arrays import number, refuse_infinite
+from priorly.frames.arrays import is_blank, number, refuse_infinite
 from priorly.fusion.answers import Answers, Legend, Part
-from priorly.fusion.coding import Codes, Flags, Names, is_blank
+from priorly.fusion.coding import Codes, Flags, Names
 from priorly.summary import counted
 
 MOST_LABELS = 100_000

@@ -53,9 +53,9 @@ class CurveProblem:
             else [(-math.inf, math.inf)] * len(self.labels)
         )
 
-    @property
+    @cached_property
     def freedom(self) -> int:
-        return self.residuals.freedom
+        return len(self.residuals.points.y) - len(self.labels)
 
     @property
     def stated(self) -> bool:
@@ -97,7 +97,7 @@ class CurveProblem:
         if (found := self.residuals.system(values)) is None:
             return None
         system, cost = found[0], float(found[1][-1]) ** 2
-        unit = cost / max(self.residuals.freedom, 1)
+        unit = cost / max(self.freedom, 1)
         if not self.prior:
             return Local(values, cost, system, found[1][:-1], unit)
         cost -= 2 * noise * noise * self.prior.height(values)

@@ -49,7 +49,6 @@ class Layout:
 class Residuals:
     def __init__(self, curve: Curve, points: Points, layout: Layout) -> None:
         self.curve, self.points, self.layout = curve, points, layout
-        self.freedom = len(points.y) - len(layout.labels)
 
     @cached_property
     def _blocks(self) -> list[Points]:
@@ -87,13 +86,13 @@ class Residuals:
         """The derivatives by each parameter and then the residuals, each over its point's sd."""
         x, y, sd = self.settled(points, params)
         columns = np.empty((len(params) + 1, len(y)))
-        found = self.curve.slopes(x, params, points.sizes)
-        for k in range(len(params)):
-            columns[k] = found[k + 1]
+        value, *slopes = self.curve.slopes(x, params, points.sizes)
+        for k, slope in enumerate(slopes):
+            columns[k] = slope
         if mend:  # such as 0 * inf, in the derivative of 1 / (1 + c/x) at x = 0
             differenced = Curve.slopes(self.curve, x, params, points.sizes)[1:]
             columns[:-1] = np.where(np.isfinite(columns[:-1]), columns[:-1], differenced)
-        np.subtract(y, found[0], columns[-1])
+        np.subtract(y, value, columns[-1])
         return columns if sd is None else np.multiply(columns, 1 / sd, columns)
 
     def linear(self, values: Floats) -> Any:

@@ -124,7 +124,7 @@ def _weibull(known: Known) -> Guess:
     """Given the shape, the scale has a closed form. That leaves one equation, in which each pass takes one exp."""
     count, fixed = known.sums.count, known.fixed
     tallies = known.sums.tally, known.above.at(known.above.values > 0)
-    top = max(float(tally.values.max(initial=0)) for tally in tallies)
+    top = max(known.sums.ends[1], float(known.above.values.max(initial=0)))
     logs = [Tally(np.log(block.values / top), block.counts) for tally in tallies for block in tally.blocks()]
     failures = [moments(*block) for block in logs[: len(known.sums.tally.blocks())]]
     mean = sum(each.total * each.mean for each in failures) / count

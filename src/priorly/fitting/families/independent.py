@@ -20,7 +20,7 @@ from priorly.fitting.families.condensing import condensed
 from priorly.fitting.families.judging import judge_shape
 from priorly.fitting.families.readings import Readings, Rows
 from priorly.fitting.families.tally import Tally
-from priorly.frames.arrays import frozen
+from priorly.frames.arrays import frozen, take_rows
 from priorly.statistics.moments import spread_evenly
 
 _SAMPLE, _NEIGHBOURS = 1 << 13, 8
@@ -122,9 +122,7 @@ class Independent:
 def _excerpt(rows: Any) -> Any:
     """Evenly spread rows. They come a few neighbours at a time, which memory delivers together."""
     runs = rows[: len(rows) - len(rows) % _NEIGHBOURS].reshape(-1, _NEIGHBOURS, *rows.shape[1:])
-    chosen = spread_evenly(len(runs), _SAMPLE // _NEIGHBOURS)
-    found = runs.take(chosen, axis=0) if runs.flags.c_contiguous else runs[chosen]  # `take` would copy them all
-    return found.reshape(-1, *rows.shape[1:])
+    return take_rows(runs, spread_evenly(len(runs), _SAMPLE // _NEIGHBOURS)).reshape(-1, *rows.shape[1:])
 
 
 def _thinned(tally: Tally, share: float) -> Tally:
