@@ -337,3 +337,9 @@ def test_each_check_has_a_page_on_which_names_stay_text(tmp_path, mixed):
         pr.report(result, tmp_path / "page.html")
         page = (tmp_path / "page.html").read_text(encoding="utf-8")
         assert "data:image/png" in page and NAME not in page
+
+
+def test_a_masked_cell_in_a_list_is_a_blank_and_not_a_label():
+    labels = np.ma.array(["a", "b", "a", "b"] * 10, mask=[0, 0, 1, 0] * 10)
+    others = ["x", "y"] * 20
+    assert str(pr.check_independence(list(labels), others)) == str(pr.check_independence(labels.tolist(), others))

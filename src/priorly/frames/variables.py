@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from priorly.aliases import Indices
 from priorly.errors import InputError
-from priorly.frames.arrays import as_numbers, is_missing, refuse_infinite
+from priorly.frames.arrays import as_numbers, is_blank, is_missing, refuse_infinite
 from priorly.frames.tables import (
     Table,
     as_polars,
@@ -67,7 +67,7 @@ def read_variable(column: Any, name: str) -> Variable:
     if type(array) is np.ndarray and array.dtype.kind == "U":
         return _read_text(array, name)
     if array is None or array.dtype.kind == "O":
-        column = [None if _is_blank(cell) else cell for cell in column]
+        column = [None if is_blank(cell) else cell for cell in column]
     return _read_polars(as_polars(column), name)
 
 
@@ -113,10 +113,6 @@ def _all_text(cells: list[Any]) -> bool:
     """Whether some are text, and any others blank."""
     kinds = set(map(type, cells))
     return str in kinds and (len(kinds) == 1 or all(type(cell) is str or is_missing(cell) for cell in cells))
-
-
-def _is_blank(cell: Any) -> bool:
-    return not cell.strip() if isinstance(cell, str) else is_missing(cell)
 
 
 def _numbers(values: NDArray[Any], name: str) -> Variable:
