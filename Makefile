@@ -5,8 +5,8 @@ PYTHON ?= python3
 demo: .venv/installed  ## Run the main job on a simulated log, and leave build/demo/walk.html
 	mkdir -p build/demo
 	.venv/bin/python examples/simulate_walk.py build/demo/walk.csv
-	.venv/bin/priorly filter build/demo/walk.csv --time when --measure east --measure north --gate 0.9999 \
-		--smooth --forecast 15 --output build/demo/track.csv --report build/demo/walk.html
+	.venv/bin/priorly filter build/demo/walk.csv --smooth --forecast 15 \
+		--output build/demo/track.csv --report build/demo/walk.html
 
 test: .venv/installed-test  ## Run the tests, and the code in the docs
 	.venv/bin/python -m pytest -q

@@ -151,4 +151,6 @@ def test_the_examples_in_the_help_work(run, command):
         for before, word in itertools.pairwise(words):
             if word.endswith((".csv", ".xlsx")) and before != "--output":
                 getattr(example_table(), "to_csv" if word.endswith(".csv") else "to_excel")(word, index=False)
+        if "drive.csv" in words:  # whose columns are to be found
+            example_table()[["t", "level"]].to_csv("drive.csv", index=False)
         assert run("", *words).out

@@ -226,3 +226,11 @@ def test_the_answer_survives_a_worker_that_is_killed_during_the_run(client, tmp_
     (tmp_path / "killed").touch()
     os.kill(waiting[0], signal.SIGKILL)
     assert_same(future.result(), MODEL.smooth(fleet(), **OPTIONS).to_frame())
+
+
+@pytest.mark.parametrize("smooth", [True, False])
+def test_track_finds_its_columns_and_gives_the_one_machine_answer(client, smooth):
+    table = fleet(6, 600).drop_duplicates(["probe", "t"]).sort_values(["probe", "t"])
+    found = pr.cluster.track(scattered(table), by="probe", accuracy=2, smooth=smooth).compute()
+    expected = pr.track(table, by="probe", accuracy=2, smooth=smooth).to_frame()
+    assert_frame_equal(found.sort_index()[list(expected)[2:]], expected.sort_index()[list(expected)[2:]], rtol=1e-6)

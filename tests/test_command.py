@@ -109,14 +109,14 @@ def test_without_a_time_a_blank_line_in_a_lone_column_is_a_step(run):
     assert len(table(run(f"filter log.csv --measure level {KNOWN} --output -"))) == 3
 
 
-def test_the_whole_job_chooses_fits_gates_and_forecasts(run):
+def test_the_whole_job_learns_sets_glitches_aside_and_forecasts(run):
     readings = pr.constant_velocity(0.2, 1).simulate(200, rng=0).readings[:, 0] + 99 * (np.arange(200) == 70)
     pl.DataFrame({"t": range(200), "x": readings}).write_csv("log.csv")
     result = json.loads(
         run("filter log.csv --time t --measure x --gate 0.9999 --smooth --forecast 2 --json --output o.csv").out
     )
-    assert (result["model"], result["rejected_count"], result["concerns"]) == ("constant_velocity", 1, [])
-    assert result["params"] == pytest.approx({"process_sd": 0.2, "noise_sd": 1}, rel=0.25)
+    assert (result["model"], result["rejected_count"], result["concerns"]) == ("automatic", 1, [])
+    assert [result["params"][name] for name in ("process_sd", "noise_sd")] == pytest.approx([0.2, 1], rel=0.25)
     written = pl.read_csv("o.csv")
     assert written["t"].to_list() == list(range(202)) and written["rejected"].arg_true().to_list() == [70]
     assert written["x"][-1] == result["forecast"]["mean"][0]

@@ -28,7 +28,8 @@ def test_the_right_model_seldom_raises_a_concern(gate):
         ("overshoots", signal.lfilter([0.8], [1, 0.6], WHITE), None),
         ("set a gate", WHITE + 40 * (STEP == 300), None),
         ("The gate rejected 60 of", WHITE + 40 * (STEP % 10 == 9), 0.9999),
-        ("6 readings in a row", WHITE + 40 * (abs(STEP - 300.5) < 3), 0.9999),
+        ("6 readings of the data in a row", WHITE + 40 * (abs(STEP - 300.5) < 3) * (-1) ** STEP, 0.9999),
+        ("restarted once, first at row 304", WHITE + 40 * (STEP >= 300), 0.9999),
         ("never determine", np.full(5, np.nan), None),
     ],
 )

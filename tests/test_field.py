@@ -129,12 +129,6 @@ def test_a_row_with_one_coordinate_is_a_reading_of_that_one():
     assert_allclose(track.to_frame()["lat"], 45 + plain.mean[:, 1] / 111_132, atol=1e-7, rtol=0)
 
 
-@pytest.mark.parametrize("option", ["geographic", "increments"])
-def test_a_tracker_says_what_to_do_without_the_options_of_a_log(option):
-    with pytest.raises(pr.InputError, match=f"{option} is for a whole log"):
-        pr.local_level(1, 1, axes=2).tracker(**{option: ["a", "b"]})
-
-
 @pytest.mark.parametrize("lost", [slice(40, 50), slice(50, None)])
 def test_a_lone_coordinate_does_not_bend_a_long_flight(lost):
     times = np.arange(60.0) * 20

@@ -20,13 +20,13 @@ SECTIONS = {
     "Witnesses": ("fusion", "[Witnesses](witnesses.md)"),
     "Checks": ("checks", "[Independence](independence.md)"),
     "Experiments": ("experiments", "[Experiments](experiments.md)"),
-    "Whole jobs": ("workflows", "[Fitting](fitting.md) and [Propagation](propagation.md)"),
+    "Whole jobs": ("workflows", "[Filtering](filtering.md), [Fitting](fitting.md) and [Propagation](propagation.md)"),
     "Clusters": ("cluster", "[Fleets](fleets.md)"),
     "Pictures": ("reports", "[Filtering](filtering.md)"),
     "Errors": ("errors", "[Filtering](filtering.md)"),
 }
 RESULTS = "Belief Propagation Model Track Tracker Simulation Fit CurveFit Consensus IidCheck IndependenceCheck Design"
-RESULTS += " Confounding Effects PropagatedRows"
+RESULTS += " AutomaticModel Confounding Effects PropagatedRows"
 
 
 def cell(text):
@@ -52,7 +52,7 @@ def lines():
     yield "# Reference\n"
     yield "Every public name and option. `help(pr.NAME)` says more, and a result's attributes are on its task's page."
     public = {name: getattr(pr, name) for name in pr.__all__}
-    public |= {f"cluster.{name}": getattr(priorly.cluster, name) for name in ("filter", "smooth", "fit")}
+    public |= {f"cluster.{name}": getattr(priorly.cluster, name) for name in ("track", "filter", "smooth", "fit")}
     for title, (package, pages) in SECTIONS.items():
         yield f"\n## {title}\n\nSee {pages}.\n\n| Name | What it is |\n|---|---|"
         for name in [name for name, value in public.items() if value.__module__.split(".")[1] == package]:

@@ -37,11 +37,13 @@ from .experiments.design import Design as Design
 from .experiments.design import design as design
 from .experiments.effects import Effects as Effects
 from .experiments.effects import effects as effects
+from .filters.automatic.model import AutomaticModel as AutomaticModel
 from .filters.discrete.model import DiscreteModel as DiscreteModel
 from .filters.linear.model import LinearModel as LinearModel
 from .filters.linear.ready_made import constant_acceleration as constant_acceleration
 from .filters.linear.ready_made import constant_velocity as constant_velocity
 from .filters.linear.ready_made import local_level as local_level
+from .filters.loading import load as load
 from .filters.model import Model as Model
 from .filters.model import Simulation as Simulation
 from .filters.nonlinear.model import StateSpaceModel as StateSpaceModel
@@ -56,6 +58,7 @@ from .fusion.consensus import Consensus as Consensus
 from .fusion.fuse import fuse as fuse
 from .reports.page import report as report
 from .reports.pictures import plot as plot
+from .workflows.automatic import track as track
 from .workflows.ranking import rank_families as rank_families
 from .workflows.rows import PropagatedRows as PropagatedRows
 from .workflows.rows import propagate_rows as propagate_rows

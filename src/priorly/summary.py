@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from html import escape
 
 MOST_ROWS = 12
+MOST_CONCERNS = 3  # of a track or a fit: more go unread, and are mostly effects of the first
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Whether a filter's standardised innovations look like the independent standard normals that its model promises.
 
-A fault is reported only if it is both beyond chance and large enough to matter to the error bars.
+A fault is reported only if it is both beyond chance and large enough to matter to the error bars. Each cause gets one
+sentence, however many columns show it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,62 +14,192 @@ from numpy.typing import NDArray
 from priorly.aliases import Floats, Indices
 from priorly.statistics.serial import plain_memory
 from priorly.statistics.tails import chi2_quantile, chi2_tail, normal_size
+from priorly.summary import listed
 
 FALSE_ALARMS = 2e-4  # for each kind of fault, over all of a track's columns
 SPREAD_FACTOR = 1.15
 CORRELATION = 0.1
+_LONG_RUN = 5
+
+_AUTOMATIC = "pr.track, or priorly filter without --model,"
+# The causes, the worst first. The figures are those of the column that shows the cause most.
+_CAUSES = {
+    "degrees": "{names} reaches {size:.4g}, which looks like degrees. Angles are in radians: use numpy.radians.",
+    "wraps": "{names} jumps by about 2π, as an angle does when it wraps. {unwrap}",
+    "rejections": (
+        "The gate rejected {size:,} of {count:,} readings of {names}, where chance explains {expected:.2g}. Check that "
+        "sensor. If it is sound, its noise is higher than the model's, or the model cannot follow the motion: {refit}."
+    ),
+    "run": (
+        "The gate rejected {size:,} readings of {names} in a row, from {place}. Check that sensor there; the estimate "
+        "did without it."
+    ),
+    "restarts": (
+        "The filter lost the track of {names} and restarted {times}, first at {place}. If the quantity did not "
+        "jump there, the model cannot follow its motion: {refit}."
+    ),
+    "wild": (
+        "{size:,} of {count:,} readings of {names} lie far from their prediction, by up to {furthest:.3g} sd, and pull "
+        "the estimate with them. To skip glitches and still follow real jumps, set a gate, such as 0.9999."
+    ),
+    "large": (
+        "The innovations of {names} are {size:.3g} times as large as the model expects, so the error bars are too "
+        "narrow. To mend that, {refit}."
+    ),
+    "persists": (
+        "The innovations of {names} are autocorrelated ({size:.2f} at lag {lag}), so the error bars are probably too "
+        "narrow. Either the sensor's errors persist from one reading to the next, or the model lags the motion. "
+        f"{_AUTOMATIC} allows for both; your own model needs a state for the sensor's drift."
+    ),
+    "overshoots": (
+        "The innovations of {names} are autocorrelated (-{size:.2f} at lag {lag}), so the error bars cannot be "
+        "trusted. The estimate overshoots, or the readings oscillate. Try a model of lower order, or states for "
+        "the cycle."
+    ),
+    "small": (
+        "The innovations of {names} are {size:.3g} times smaller than the model expects, so the error bars are too "
+        "wide. To mend that, {refit}."
+    ),
+}
 
 
-def judge_column(
-    name: str, innovations: Floats, readings: Floats, series: Indices | None, columns: int, gate: float | None
-) -> Iterator[str]:
-    """Concerns about one of `columns` measured columns. Rows are in order of time, and NaN where none was taken."""
-    if (blank := np.isnan(innovations)).any():
-        first = int(blank.argmin())
-        kept = ~blank if blank[first:].any() else slice(first, None)  # a diffuse start's blanks need no copy
-        innovations, readings, series = innovations[kept], readings[kept], None if series is None else series[kept]
+class Column(NamedTuple):
+    """One measured column. Its arrays are in order of series and time."""
+
+    name: str
+    innovations: Floats  # NaN where there is none
+    rejected: NDArray[np.bool_]
+    restarted: NDArray[np.bool_]
+    readings: Floats | None = None
+    freedom: int = 1  # how many columns its sensor has
+    angle: bool = False  # the model knows it for one
+    normal: bool = True  # under the model, its innovations are normal
+
+
+class Setting(NamedTuple):
+    """What a run was like."""
+
+    columns: int
+    gate: float | None
+    fitted: bool = False  # its model's noise was fitted, so fitting it is no advice
+    takes_angles: bool = False  # its kind of model can be told of angles
+    series: Indices | None = None  # of each position, if there are several
+    numbers: Indices | None = None  # the row number of each position, if that is another; below 0, from the end
+
+
+class _Fault(NamedTuple):
+    cause: str
+    size: float  # greater is worse
+    figures: dict[str, Any]
+
+
+def column_names(measures: tuple[str, ...] | None, count: int) -> tuple[str, ...]:
+    """What a sentence calls the measured columns, which an array does not name."""
+    return measures or tuple("the data" if count == 1 else f"column {i}" for i in range(count))
+
+
+def judge_innovations(columns: Iterable[Column], setting: Setting) -> list[str]:
+    """A sentence for each cause that some column shows, the worst first."""
+    found = [(column.name, fault) for column in columns for fault in _faults(column, setting)]
+    steps = {
+        "refit": f"try {_AUTOMATIC} whose noise changes along the log"
+        if setting.fitted
+        else "let pr.fit find the noise",
+        "unwrap": (
+            "Name it and its state in the model's angles."
+            if setting.takes_angles
+            else f"Unwrap it with numpy.unwrap; {_AUTOMATIC} does so by itself."
+        ),
+    }
+    sentences = []
+    for cause, text in _CAUSES.items():
+        if own := sorted((pair for pair in found if pair[1].cause == cause), key=lambda pair: -pair[1].size):
+            worst, others = own[0], [name for name, _ in own[1:]]
+            names = worst[0] + (f" (and likewise {listed(others, most=4)})" if others else "")
+            sentences.append(text.format(names=names, size=worst[1].size, **worst[1].figures, **steps))
+    return sentences
+
+
+def _faults(column: Column, setting: Setting) -> Iterator[_Fault]:
+    """A fault that would explain the others ends the search."""
+    innovations, series = column.innovations, setting.series
+    if fault := _angle_fault(column):
+        yield fault
+        return
+    if fault := _gate_fault(column, setting):
+        yield fault
+        if fault.cause == "rejections":
+            return
+    if not column.normal:
+        return
+    if (unused := np.isnan(innovations) | column.rejected | column.restarted).any():
+        first = int(unused.argmin())
+        kept = ~unused if unused[first:].any() else slice(first, None)  # a diffuse start's blanks need no copy
+        innovations, series = innovations[kept], None if series is None else series[kept]
     if (count := len(innovations)) == 0:
         return
-    chance = FALSE_ALARMS / columns
-    if jumps_by_turns(innovations, readings):
-        yield f"{name} jumps by about 2π, as an angle does when it wraps. Unwrap it first, with numpy.unwrap."
+    chance = FALSE_ALARMS / setting.columns
     usual = max(1.0, float(np.median(np.abs(innovations[:: count // 5000 + 1]))) / normal_size(0.5))
     edge = usual * max(5.0, normal_size(chance / count))
     wild = (innovations > edge) | (innovations < -edge)
-    if gate is None and 0 < wild.sum() <= max(1, count / 20):
-        yield (
-            f"{wild.sum():,} of {count:,} readings of {name} lie far from their prediction, by up to "
-            f"{np.abs(innovations[wild]).max():.3g} sd, and pull the estimate with them. If they are glitches, set a "
-            "gate, such as 0.999. If they are real jumps, raise the process noise."
-        )
+    if 0 < wild.sum() <= max(1, count / 20):
+        if setting.gate is None:
+            yield _Fault("wild", int(wild.sum()), {"count": count, "furthest": np.abs(innovations[wild]).max()})
         innovations, series = innovations[~wild], None if series is None else series[~wild]
-    if len(innovations):
-        expected = 1.0 if gate is None else _variance_within(gate, columns)
-        memory = plain_memory(innovations, series, chance, CORRELATION)
-        # Errors that persist make the innovations small, although they make the error bars too narrow.
-        yield from _judge_spread(name, innovations, chance, expected, excuse_small=memory is not None and memory[1] > 0)
-        if memory:
-            yield _describe_memory(name, *memory)
+    if not len(innovations):
+        return
+    ratio = _spread(
+        innovations, chance, 1.0 if setting.gate is None else _variance_within(setting.gate, column.freedom)
+    )
+    lag, correlation = plain_memory(innovations, series, chance, CORRELATION) or (0, 0.0)
+    if ratio > SPREAD_FACTOR:
+        yield _Fault("large", ratio, {})
+    elif 0 < ratio < 1 / SPREAD_FACTOR and correlation <= 0:  # errors that persist make the innovations small
+        yield _Fault("small", 1 / ratio, {})
+    if lag:
+        yield _Fault("persists" if correlation > 0 else "overshoots", abs(correlation), {"lag": lag})
 
 
-def judge_rejections(rejected: NDArray[np.bool_], gate: float) -> Iterator[str]:
-    """Concerns about the gate. `rejected` has the rows that held a reading, in order of time."""
-    rows, count = len(rejected), int(rejected.sum())
-    expected = rows * (1 - gate)
-    if count > 2 * expected + rows / 40 and _poisson_tail(count, expected) < FALSE_ALARMS:
-        yield (
-            f"The gate rejected {count:,} of {rows:,} readings, where chance explains {expected:.2g}. Unless the "
-            "sensor fails that often, the noise is too low or the model cannot follow the motion: raise the noise, or "
-            "widen the gate."
-        )
-    if count:
-        edges = np.flatnonzero(np.diff(rejected, prepend=False, append=False))
-        longest = int((edges[1::2] - edges[::2]).max())
-        if longest >= 5 and rows * (1 - gate) ** longest < FALSE_ALARMS:
-            yield (
-                f"The gate rejected {longest:,} readings in a row, so the filter may have lost the track there. Look "
-                "for a real jump or a bad first reading, and raise the process noise or drop the gate."
-            )
+def _angle_fault(column: Column) -> _Fault | None:
+    taken = ~np.isnan(column.innovations)
+    if column.readings is None or not taken.any():
+        return None
+    lowest, highest = float(np.fmin.reduce(column.readings)), float(np.fmax.reduce(column.readings))
+    if column.angle:
+        # Radians that were never wrapped can be as large, but those fit the model.
+        largest = max(-lowest, highest)
+        in_degrees = math.tau + 1 < largest <= 361 and not 0.8 < column.innovations[taken].std() < 1.25
+        return _Fault("degrees", largest, {}) if in_degrees else None
+    if lowest < -1.2 * math.pi or highest > 2.2 * math.pi or highest - lowest > 2.4 * math.pi:
+        return None
+    unexpected = np.diff(column.readings[taken])[np.abs(column.innovations[taken][1:]) > 4]
+    wraps = np.count_nonzero(np.abs(np.abs(unexpected) - math.tau) < 0.8)
+    return _Fault("wraps", int(wraps), {}) if wraps else None
+
+
+def _gate_fault(column: Column, setting: Setting) -> _Fault | None:
+    if not (column.rejected.any() or column.restarted.any()):
+        return None
+    read = np.flatnonzero(column.rejected | ~np.isnan(column.innovations))
+    numbers = read if setting.numbers is None else setting.numbers[read]
+    rejected, chance = column.rejected[read], 1 - (setting.gate or 1)
+    count, expected = int(rejected.sum()), len(read) * chance
+    if expected and count > 2 * expected + len(read) / 40 and _poisson_tail(count, expected) < FALSE_ALARMS:
+        return _Fault("rejections", count, {"count": len(read), "expected": expected})
+    edges = np.flatnonzero(np.diff(rejected, prepend=False, append=False))
+    lengths = edges[1::2] - edges[::2]
+    if (longest := int(lengths.max(initial=0))) >= _LONG_RUN and len(read) * chance**longest < FALSE_ALARMS:
+        return _Fault("run", longest, {"place": _place(numbers[edges[2 * lengths.argmax()]])})
+    restarted = column.restarted[read]
+    firsts = np.flatnonzero(restarted & ~np.append(False, restarted[:-1]))
+    if len(firsts) and chance < 0.01:  # a looser gate restarts by chance, and to no effect
+        times = "once" if len(firsts) == 1 else f"{len(firsts):,} times"
+        return _Fault("restarts", len(firsts), {"times": times, "place": _place(numbers[firsts[0]])})
+    return None
+
+
+def _place(number: int) -> str:
+    return f"row {number:,}" if number >= 0 else f"the step {-number:,} back"
 
 
 def _poisson_tail(count: int, rate: float) -> float:
@@ -75,40 +207,15 @@ def _poisson_tail(count: int, rate: float) -> float:
     return math.exp(count * math.log(rate) - rate - math.lgamma(count + 1)) / (1 - rate / (count + 1))
 
 
-def _variance_within(gate: float, columns: int) -> float:
-    """The variance of a standard normal component, given that its row passed the gate."""
-    return (1 - chi2_tail(chi2_quantile(gate, columns), columns + 2)) / gate
+def _variance_within(gate: float, freedom: int) -> float:
+    """The variance of a standard normal component, given that its sensor passed the gate."""
+    return (1 - chi2_tail(chi2_quantile(gate, freedom), freedom + 2)) / gate
 
 
-def jumps_by_turns(innovations: Floats, readings: Floats) -> bool:
-    """Whether readings that the model did not expect look like those of an angle that wraps."""
-    if readings.min() < -1.2 * math.pi or readings.max() > 2.2 * math.pi or np.ptp(readings) > 2.4 * math.pi:
-        return False
-    return bool((np.abs(np.abs(np.diff(readings)[np.abs(innovations[1:]) > 4]) - 2 * math.pi) < 0.8).any())
-
-
-def _judge_spread(name: str, innovations: Floats, chance: float, expected: float, excuse_small: bool) -> Iterator[str]:
+def _spread(innovations: Floats, chance: float, expected: float) -> float:
+    """Their root mean square over the expected one, or 1 if chance explains the difference."""
     count = len(innovations)
     ratio = math.sqrt(float(innovations @ innovations) / count / expected)
     # The cube root of a mean square is very nearly normal (Wilson and Hilferty).
     score = (ratio ** (2 / 3) - 1 + 2 / (9 * count)) / math.sqrt(2 / (9 * count))
-    if abs(score) > normal_size(chance) and (ratio > SPREAD_FACTOR or (ratio < 1 / SPREAD_FACTOR and not excuse_small)):
-        bars, change = ("narrow", "raise") if ratio > 1 else ("wide", "lower")
-        yield (
-            f"The innovations of {name} are {ratio:.3g} times as large as the model expects, so the error bars are too "
-            f"{bars}. Fit the noise, or {change} the sensor's or the process's."
-        )
-
-
-def _describe_memory(name: str, lag: int, correlation: float) -> str:
-    found = f"The innovations of {name} are autocorrelated ({correlation:.2f} at lag {lag}), so the error bars"
-    if correlation > 0:
-        return (
-            f"{found} are probably too narrow. Either the sensor's errors persist from one reading to the next, or the "
-            "model lags the motion. Try a state for the sensor's drift, readings further apart, a model of higher "
-            "order or more process noise."
-        )
-    return (
-        f"{found} cannot be trusted. The estimate overshoots, or the readings oscillate. Try a model of lower order, "
-        "more sensor noise, or states for the cycle."
-    )
+    return max(ratio, 1e-300) if abs(score) > normal_size(chance) else 1.0

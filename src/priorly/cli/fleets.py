@@ -5,27 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from priorly.cli.outputs import users_prints_aside
+from priorly.cli.planning import Plan
 from priorly.errors import InputError
 from priorly.frames.asking import Spelling
 from priorly.reports.terminal import progress
-from priorly.workflows.recipes import Recipe
 
 
 @progress()
 @users_prints_aside()
-def run_on_cluster(
-    source: Path, spelling: Spelling, recipe: Recipe, options: dict[str, Any], smooth: bool, address: str, target: Path
-) -> Any:
+def run_on_cluster(source: Path, spelling: Spelling, plan: Plan, smooth: bool, address: str, target: Path) -> Any:
     _check_folders(source, target)
     try:
         from priorly.cluster.fleets import connected, run_fleet
-        from priorly.cluster.sources import read_folder, reading
+        from priorly.cluster.partitions import first_rows
+        from priorly.cluster.sources import open_folder, read_folder, reading
     except ModuleNotFoundError as error:
         raise InputError(str(error)) from None
     with connected(address), reading(source):
-        return run_fleet(
-            read_folder(source, recipe.wanted(options), spelling, options), recipe, smooth, options, target
-        )
+        folder = open_folder(source)
+        wanted = plan.completed(list(folder.frame.columns), first_rows(folder.frame) if plan.automatic else ())
+        tables = read_folder(folder, wanted, spelling, plan.options)
+        return run_fleet(tables, plan.settled_recipe(), smooth, plan.options, target)
 
 
 def _check_folders(source: Path, target: Path) -> None:

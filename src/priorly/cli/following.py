@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 from priorly.cli.outputs import until_the_pipe_closes, users_prints_aside
+from priorly.cli.planning import Plan
 from priorly.errors import InputError
 from priorly.frames.arriving import arriving_lines
 from priorly.frames.asking import Spelling
 from priorly.reports.terminal import printable
 from priorly.summary import counted
 from priorly.workflows.following import Follower
-from priorly.workflows.recipes import Recipe
 
 _LONGEST_WAIT = 0.02  # seconds, of an estimate for the rest of its batch
 _SAVING_INTERVAL, _SAVING_SHARE = 1.0, 0.05  # seconds at least, and the most of the time that saving may take
 
 
 @until_the_pipe_closes()
-def run_on_stream(file: Path, spelling: Spelling, recipe: Recipe, options: dict[str, Any], state: Path | None) -> None:
+def run_on_stream(file: Path, spelling: Spelling, plan: Plan, state: Path | None) -> None:
+    recipe = plan.settled_recipe()
     if recipe.make is None:
         raise InputError("--follow cannot look ahead to choose a model; name one with --model")
     if recipe.free:
@@ -30,7 +30,7 @@ def run_on_stream(file: Path, spelling: Spelling, recipe: Recipe, options: dict[
         raise InputError(f"--follow cannot look ahead to fit the model; give {settings}")
     output = sys.stdout.buffer
     with users_prints_aside(), _opened(file) as descriptor, _held_signals() as stops:
-        follower = Follower(recipe.draft(), options, spelling, _say, state)
+        follower = Follower(recipe.draft(), plan.options, spelling, _say, state)
         keeper = _Keeper(follower)
         try:
             for lines in arriving_lines(descriptor, spelling.encoding):

@@ -48,8 +48,8 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
-def read(file: Path, wanted: Wanted, spelling: Spelling) -> "Sheet":
+def read(file: Path, wanted: Wanted, spelling: Spelling, find: Callable[[Any], Wanted] | None = None) -> "Sheet":
     tasks.start("Reading")
     from priorly.frames.reading import read_sheet
 
-    return read_sheet(file, wanted, spelling)
+    return read_sheet(file, wanted, spelling, find)

@@ -52,15 +52,19 @@ def users_prints_aside() -> Iterator[None]:
 class Outputs:
     """The places asked for. They are checked first, so that a slip costs neither the work nor a file."""
 
-    def __init__(self, table: str | None, page: Path | None, json: bool, inputs: list[Path]) -> None:
-        self._piped, self._json, self._page = table == "-", json, page
+    def __init__(
+        self, table: str | None, page: Path | None, json: bool, inputs: list[Path], model: Path | None = None
+    ) -> None:
+        self._piped, self._json, self._page, self._model = table == "-", json, page, model
         self._table = None if table is None or self._piped else Path(table)
         if self._piped and json:
             raise InputError("--json and --output - both want standard output; send the table to a file")
-        for path in filter(None, (self._table, page)):
+        for path in filter(None, (self._table, page, model)):
             check_writable(path, inputs)
         if page:
             check_page_name(page)
+        if model and model.suffix.lower() != ".json":
+            raise InputError(f"cannot write {model}: a model's name must end in .json")
         self.expect_rows(0)
 
     @property
@@ -91,6 +95,10 @@ class Outputs:
         if final and earlier.frame.rows() != frame.select(marks).rows():
             raise InputError(f"{self._table} holds an earlier draw of {marks[0]!r}, {advice}")
 
+    def write_model(self, model: Any) -> None:
+        if self._model:
+            model.save(self._model)
+
     def write_files(self, result: Any, title: str | None = None) -> None:
         if self._table:
             from priorly.frames.writing import write_table
@@ -117,5 +125,5 @@ class Outputs:
             sys.stdout.flush()
         stream = sys.stderr if self._piped else sys.stdout
         show(result.summary(), stream)
-        for path in filter(None, (self._table, self._page)):
+        for path in filter(None, (self._table, self._page, self._model)):
             print(f"Wrote {path}", file=stream)

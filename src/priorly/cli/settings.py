@@ -52,17 +52,22 @@ def _value(text: str) -> Any:
 
 def model_file(model: str | None) -> list[Path]:
     """The file that --model names, if it names one."""
+    if (model or "").lower().endswith(".json"):
+        return [Path(str(model))]
     path, colon, _ = (model or "").rpartition(":")
     return [Path(path)] if colon else []
 
 
 def load_model(model: str | None) -> Any:
-    """A ready-made model by its name, or what FILE.py:NAME holds: a model, or a function that makes one."""
+    """A ready-made model by its name, a saved one, or what FILE.py:NAME holds: a model or a function for one."""
+    from priorly.filters.linear.ready_made import READY_MADE
+    from priorly.filters.loading import load
     from priorly.filters.model import Model
-    from priorly.workflows.choosing import READY_MADE
 
     if model is None or model in READY_MADE:
         return model and READY_MADE[model]
+    if model.lower().endswith(".json"):
+        return load(model)
     if not model_file(model):
         raise (
             InputError(f"--model {model} needs a name, as in {model}:NAME")

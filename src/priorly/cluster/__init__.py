@@ -7,6 +7,6 @@ if not all(map(find_spec, ("dask", "distributed", "pandas", "pyarrow"))):
         "a cluster needs the extra priorly[cluster]; in Priorly's clone, run: pip install '.[cluster]'", name="dask"
     )
 
-from priorly.cluster.verbs import filter, fit, smooth
+from priorly.cluster.verbs import filter, fit, smooth, track
 
-__all__ = ["filter", "fit", "smooth"]
+__all__ = ["filter", "fit", "smooth", "track"]

@@ -19,7 +19,7 @@ from priorly.cluster.pooling import Pooled
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.model import Model
 from priorly.frames.writing import write_table
-from priorly.summary import Summarised, Summary, counted
+from priorly.summary import MOST_CONCERNS, Summarised, Summary, counted
 from priorly.workflows.recipes import Recipe, Settled
 from priorly.workflows.tracking import run_tracking
 
@@ -42,7 +42,7 @@ class Fleet(Summarised):
         troubled = [name for name, part in self.parts.items() if part["concerns"]]
         found = [f"In {name}: {concern}" for name in troubled[:1] for concern in self.parts[name]["concerns"]]
         more = [f"{len(troubled):,} of the {len(self.parts):,} files have concerns."] * (len(troubled) > 1)
-        return (*self.settled.concerns, *found, *more)
+        return (*self.settled.concerns, *found)[: MOST_CONCERNS - len(more)] + tuple(more)
 
     def fields(self) -> dict[str, Any]:
         first = next(iter(self.parts.values()))
@@ -58,9 +58,10 @@ class Fleet(Summarised):
         title = (
             f"{fields['kind'].capitalize()} tracks of {counted(fields['rows'], 'row')} in {fields['series']:,} series"
         )
-        facts = [*self.settled.facts(), ("log evidence", f"{fields['log_evidence']:.2f}")]
+        facts = [*(self.settled.facts() or self.settled.model.summary().facts)]
+        facts.append(("log evidence", f"{fields['log_evidence']:.2f}"))
         if fields["rejected_count"]:
-            facts.append(("rejected", f"{counted(fields['rejected_count'], 'reading')} by the gate"))
+            facts.append(("rejected", counted(fields["rejected_count"], "reading")))
         facts.append(("written", f"{counted(len(self.parts), 'file')} in {self.folder}"))
         return Summary(title, tuple(facts), concerns=self.concerns)
 
@@ -88,7 +89,7 @@ def connected(address: str) -> Iterator[None]:
 
 def run_fleet(tables: list[Any], recipe: Recipe, smooth: bool, options: dict[str, Any], target: Path) -> Fleet:
     """Fit what is open over all the tables, and write each one's estimates as a file of the folder `target`."""
-    if recipe.make is None or recipe.free:
+    if not recipe.ready:
         tasks.start("Reading")
         tables = list(dask.persist(*tables))
         pooled = Pooled.of(tables, recipe.draft(), options)
@@ -115,7 +116,7 @@ def _written(table: pl.DataFrame, job: Parcel[tuple[Model, bool, dict[str, Any]]
         return {}
     model, smooth, options = job.opened()
     with working_on(table, options):
-        result = run_tracking(table, Recipe(model, {}, {}), smooth, 0, **options)
+        result = run_tracking(table, Recipe(model, {}, {}), smooth, 0, {}, **options)
         write_table(result.to_frame(), path)
         return result.fields()
 

@@ -7,31 +7,46 @@ from typing import Any
 import dask.dataframe as dd
 import narwhals as nw
 import numpy as np
+import polars as pl
 
 from priorly import tasks
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.model import Model
+from priorly.frames.finding import LOOKED_AT
+from priorly.frames.roles import Roles, listed_names
 from priorly.frames.tables import match_name, plain_name
 
 _ORDER = "priorly: order"
-_NAMING = ("time", "by", "measures", "inputs", "geographic", "increments")  # the options that name columns
+
+
+def first_rows(frame: Any) -> pl.DataFrame:
+    """Of the first partition that has any, by which to find the columns that were not named."""
+    heads = (frame.partitions[k].map_partitions(_head).compute() for k in range(frame.npartitions))
+    head = next((head for head in heads if len(head)), frame._meta)
+    return pl.from_pandas(head.rename(columns=str))
+
+
+def _head(part: Any) -> Any:
+    return part.head(LOOKED_AT)
+
+
+def check_frame(frame: Any) -> None:
+    if not isinstance(frame, dd.DataFrame):
+        raise InputError(f"data must be a Dask frame, not a {type(frame).__name__}; the model's own verbs take others")
 
 
 def columns_read(frame: Any, model: Model, options: dict[str, Any]) -> list[Any]:
     """The frame's columns that this model reads under these options."""
-    if not isinstance(frame, dd.DataFrame):
-        raise InputError(f"data must be a Dask frame, not a {type(frame).__name__}; the model's own verbs take others")
+    check_frame(frame)
     if not isinstance(options.get("by"), (str, int)):
         raise InputError("by must name the one column that tells the series apart")
     names, own = list(frame.columns), set(map(plain_name, model.columns()))
     if options.get("measures") is None and options.get("geographic") is None and not own:
         return names
-    named = {match_name(name, names) for option in _NAMING for name in _listed(options.get(option))}
-    return [name for name in names if name in named or plain_name(name) in own]
-
-
-def _listed(names: Any) -> list[Any]:
-    return [] if names is None else [names] if isinstance(names, (str, int)) else list(names)
+    asked = {
+        match_name(name, names) for named in Roles.among(options).options().values() for name in listed_names(named)
+    }
+    return [name for name in names if name in asked or plain_name(name) in own]
 
 
 def by_series(frame: Any, by: Any) -> Any:

@@ -70,6 +70,9 @@ class Pooled:
     def sample(self) -> Any:
         return self.local.sample()
 
+    def as_fitted(self, model: Model) -> Any:
+        return self.local.as_fitted(model)
+
     def explained(self, model: Model) -> Any:
         return self.local.explained(model)
 

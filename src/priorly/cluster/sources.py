@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.dataframe as dd
@@ -29,18 +29,28 @@ def reading(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot read {folder}: {str(error).splitlines()[-1]}") from None
 
 
-def read_folder(folder: Path, wanted: Wanted, spelling: Spelling, options: dict[str, Any]) -> list[Any]:
-    """Tables of whole series, each with the columns that were asked for, which Dask is yet to make."""
+class Folder(NamedTuple):
+    frame: Any  # a Dask frame of all its files
+    files: list[Path]
+    keys: set[str]  # the columns that come from the names of its folders
+
+
+def open_folder(folder: Path) -> Folder:
     if not (files := sorted(filter(_is_parquet, (file.relative_to(folder) for file in folder.rglob("*"))))):
         raise InputError(f"{folder} has no Parquet files")
     # A folder called probe=007 gives its files a column, which must stay text.
     keys = [(level.partition("=")[0], pyarrow.string()) for level in files[0].parent.parts if "=" in level]
     layout = {"partitioning": {"flavor": "hive", "schema": pyarrow.schema(keys)}} if keys else {}
     frame = dd.read_parquet(str(folder.resolve()), index=False, dataset=layout, parquet_file_extension=_SUFFIXES)
-    names = list(frame.columns)
+    return Folder(frame, [folder / file for file in files], {key for key, _ in keys})
+
+
+def read_folder(folder: Folder, wanted: Wanted, spelling: Spelling, options: dict[str, Any]) -> list[Any]:
+    """Tables of whole series, each with the columns that were asked for, which Dask is yet to make."""
+    frame, names = folder.frame, list(folder.frame.columns)
     kept = {match_name(name, names) for name in wanted.names}
     kept |= {name for name in names if plain_name(name) in map(plain_name, wanted.optional)}
-    _check_alike([folder / file for file in files], kept - {key for key, _ in keys})
+    _check_alike(folder.files, kept - folder.keys)
     shuffled = by_series(frame[[name for name in names if name in kept]], wanted.by)
     return [dask.delayed(_table)(part, wanted, spelling, options) for part in shuffled.to_delayed()]
 

@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from priorly.cluster.parcels import Parcel
-from priorly.cluster.partitions import by_series, columns_read, working_on
+from priorly.cluster.partitions import by_series, check_frame, columns_read, first_rows, working_on
 from priorly.cluster.pooling import Pooled
 from priorly.errors import InputError
 from priorly.filters.model import Model
 from priorly.fitting import fit as fitting
 from priorly.fitting.asking import Asked, Signature
 from priorly.fitting.protocol import SelfStarting
+from priorly.frames.finding import Glimpse
+from priorly.frames.roles import Roles
 from priorly.frames.tables import match_name, plain_name
-from priorly.workflows.recipes import Recipe
+from priorly.workflows.recipes import Recipe, learning
 
 
 def filter(
@@ -35,6 +37,25 @@ def smooth(
     return _estimates(
         "smooth", model, data, {"time": time, "measures": measures, "inputs": inputs, "by": by, **options}
     )
+
+
+def track(
+    data: Any,
+    time: Any = None,
+    measures: Any = None,
+    by: Any = None,
+    geographic: Any = None,
+    accuracy: float | str | None = None,
+    *,
+    smooth: bool = True,
+) -> Any:
+    """`priorly.track(data, ...).to_frame()` as a lazy Dask frame. What the series share is learned at once."""
+    check_frame(data)
+    options = {"time": time, "measures": measures, "inputs": None, "by": by, "geographic": geographic}
+    recipe = learning([Glimpse.of(column.name, column) for column in first_rows(data)], options, accuracy, flags=False)
+    shuffled = by_series(data[columns_read(data, recipe.draft(), options)], by).persist()
+    pooled = Pooled.of(shuffled.to_delayed(), recipe.draft(), options)
+    return _estimates("smooth" if smooth else "filter", recipe.settled(pooled, pooled.local).model, shuffled, options)
 
 
 def fit(
@@ -64,6 +85,7 @@ def fit(
 def _estimates(verb: str, model: Model, data: Any, options: dict[str, Any]) -> Any:
     if not isinstance(model, Model):
         raise InputError(f"model must be a filter's model, such as local_level(0.1, 2), not a {type(model).__name__}")
+    options = options | model.roles.filling(Roles.among(options)).options() if model.remembers else options
     data = data[columns_read(data, model, options)]
     keys = [match_name(options[role], list(data.columns)) for role in ("time", "by") if options[role] is not None]
     meta = _no_rows(model, data._meta, keys, options)
@@ -76,7 +98,7 @@ def _estimates(verb: str, model: Model, data: Any, options: dict[str, Any]) -> A
 def _no_rows(model: Model, empty: Any, keys: list[Any], options: dict[str, Any]) -> Any:
     """The result's columns, learned from one made-up row without readings. That also checks the options at once."""
     others = {plain_name(name) for option in ("inputs", "geographic") for name in np.ravel(options.get(option) or [])}
-    row = {name: [0.0 if name in keys or plain_name(name) in others else np.nan] for name in empty.columns}
+    row = {name: [1.0 if name in keys or plain_name(name) in others else np.nan] for name in empty.columns}
     columns = model.filter(pd.DataFrame(row), **options).to_frame()[:0]
     return _with_keys(columns.set_axis(empty.index), empty, keys)
 

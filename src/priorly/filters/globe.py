@@ -1,33 +1,66 @@
 """Estimates on the unrolled plane, put back on the globe."""
 
-from itertools import product
+from dataclasses import replace
 
 import numpy as np
 
+from priorly.aliases import Floats
 from priorly.filters.engine import Estimates
 from priorly.frames.logs import Log
+from priorly.kernels.workspace import REJECTED
 
 _BLOCK = 1 << 12
+
+
+def from_first_sound_fix(estimates: Estimates, log: Log) -> Log:
+    """Where a series' first fix was rejected, count east and north from the next instead. The means change in place."""
+    if (ground := log.labels.ground) is None or not estimates.rows["verdicts"].any():
+        return log
+    fixes = log.readings.block()[:, :2].view(complex)[:, 0]
+    read = ~np.isnan(fixes)
+    sound = read & ~(log.by_position(estimates.rows["verdicts"][:, :2]) & REJECTED).any(axis=1)
+    firsts, sound_firsts = (np.append(np.flatnonzero(each), len(log)) for each in (read, sound))
+    firsts, sound_firsts = (each[each.searchsorted(log.bounds[:-1])] for each in (firsts, sound_firsts))
+    if not (moved := (firsts < sound_firsts) & (sound_firsts < log.bounds[1:])).any():
+        return log
+    shifts = np.repeat(np.where(moved, fixes[np.where(moved, sound_firsts, 0)], 0.0), np.diff(log.bounds))
+    readings, pairs = log.readings.copied().block(), shifts.view(float).reshape(-1, 2)
+    readings[:, :2] -= pairs
+    estimates.rows["mean"][:, :2] -= log.by_number(pairs)
+    labels = replace(log.labels, ground=replace(ground, points=ground.points - shifts))
+    return replace(log.with_readings(readings), labels=labels)
 
 
 def on_the_globe(estimates: Estimates, log: Log) -> Estimates:
     """Add each row's `degrees`, and turn its velocities and covariance to the true east and north of that place.
 
-    The states are pairs of east and north, positions first. The arrays are changed in place.
+    The arrays are changed in place.
     """
     if (ground := log.labels.ground) is None:
         return estimates
-    mean, cov = estimates.rows["mean"].view(complex), estimates.rows["cov"]
-    degrees, angles = map(log.by_number, ground.locate(log.by_position(mean[:, 0])))
-    open_ended = np.isinf(np.diagonal(cov, axis1=1, axis2=2))
-    degrees[open_ended[:, :2].any(axis=1)] = np.nan
-    turns = np.exp(-1j * angles)
-    mean[:, 1:] *= turns[:, None]
-    undetermined = cov[rows := open_ended.any(axis=1)]
-    with np.errstate(invalid="ignore"):
-        for start, _ in product(range(0, len(cov), _BLOCK), ("rows", "columns")):
-            block = cov[start : start + _BLOCK]
-            block.view(complex)[:] *= turns[start : start + _BLOCK, None, None]
-            block[:] = block.mT
-    cov[rows] = undetermined
+    mean, cov = estimates.rows["mean"], estimates.rows["cov"]
+    degrees, angles = map(log.by_number, ground.locate(log.by_position(mean[:, :2].view(complex)[:, 0])))
+    degrees[np.isinf(cov[:, 0, 0] + cov[:, 1, 1])] = np.nan
+    for start in range(0, len(cov), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        turn_to_north(mean[rows], cov[rows], angles[rows], log.readings.width)
     return estimates._replace(rows={**estimates.rows, "degrees": degrees})
+
+
+def turn_to_north(mean: Floats, cov: Floats, angles: Floats, axes: int) -> None:
+    """In place, for some rows. The states are positions and then each rate, along `axes` that start east and north."""
+    turns = np.exp(-1j * angles)[:, None]
+    pairs = [slice(first, first + 2) for first in range(0, mean.shape[1], axes)]
+    open_ended = np.isinf(np.diagonal(cov, axis1=1, axis2=2))
+    unturned = np.any([open_ended[:, pair] for pair in pairs], axis=(0, 2))
+    undetermined = cov[unturned]
+    rows, states = np.nonzero(open_ended)
+    cov[rows, states, states] = 0.0
+    for pair in pairs[1:]:
+        mean[:, pair].view(complex)[:] *= turns
+    for _ in "rows", "columns":
+        for pair in pairs:
+            cov[:, :, pair].view(complex)[:] *= turns[:, None]
+        cov[:] = cov.mT
+    cov[rows, states, states] = np.inf
+    cov[unturned] = undetermined

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.errors import InputError
+from priorly.filters.review import Cells, any_column, filter_verdicts, review
 from priorly.filters.track import Track
 from priorly.frames.logs import NO_COLUMNS, Columns, Log
 from priorly.statistics.tails import chi2_quantile
@@ -18,12 +20,20 @@ _MOST_SCREENED = 0.3
 _TIGHTEST_SCREEN = 0.9999  # a tighter one would trim sound readings, and the fitted noise would shrink with them
 
 
+class Screening(NamedTuple):
+    """By position."""
+
+    blanked: Cells
+    jumps: NDArray[np.bool_]
+    rough: bool  # the readings were judged by their own spread, as the model was not yet fit to judge them
+
+
 class Likelihood:
     """The evidence of one log, as a function of the model.
 
     A gate makes the evidence jump as readings cross its edge, and grow without limit as the noise goes to zero and all
-    are rejected. So the search never sees the gate: it sees the log with the rejected rows blanked, and `screened`
-    says which those are under the latest estimate.
+    are rejected. So the search never sees the gate: it sees the log with the rejected readings blanked and with a
+    restart at each jump, and `screened` says where those are under the latest estimate.
     """
 
     def __init__(
@@ -32,19 +42,16 @@ class Likelihood:
         gate: float | None,
         divisible: bool,
         options: Mapping[str, Any],
-        blanked: Any = None,
-        rough: bool = True,
+        screening: Screening | None = None,
     ) -> None:
         """A log is not `divisible` if the model has a matrix for each of its rows. `options` choose the method."""
         self.options = options
-        self.whole, self.gate, self._divisible, self._rough = whole, gate, divisible, rough
+        self.whole, self.gate, self._divisible = whole, gate, divisible
         self._sample: Self | None = None
-        self._blanked = np.zeros(len(whole), bool) if blanked is None else blanked
-        self.log = (
-            whole
-            if blanked is None
-            else whole.with_readings(np.where(blanked[:, None], np.nan, whole.readings.block()))
-        )
+        self._screening, self.log = screening, whole
+        if screening:
+            self.log = whole.without(screening.blanked)
+            self.log = replace(self.log, restarts=screening.jumps) if screening.jumps.any() else self.log
         self._columns: dict[tuple[int, bool], Log] = {}
         self._known: dict[tuple[int, Any], float] = {}
 
@@ -89,31 +96,40 @@ class Likelihood:
         return self._sample
 
     def screened(self, model: Any) -> Self | None:
-        """This log without the rows that the gate rejects under `model`, or None if it is that already."""
+        """This log as the gate would have it under `model`, with hindsight, or None if it is that already."""
         if self.gate is None:
             return None
-        screen = max(self.gate, _TIGHTEST_SCREEN)
-        if self._rough and (blanked := self._outliers(model, screen)) is not None:
-            return type(self)(self.whole, self.gate, self._divisible, self.options, blanked)
-        blanked = self.whole.by_position(self._filtered(model, self.whole, screen)["rejected"])
+        whole, level = self.whole, max(self.gate, _TIGHTEST_SCREEN)
+        before = self._screening or Screening(
+            np.zeros((len(whole), whole.readings.width), bool), np.zeros(len(whole), bool), rough=True
+        )
+        if before.rough and (blanked := self._outliers(model, level, before.blanked)) is not None:
+            return type(self)(whole, self.gate, self._divisible, self.options, before._replace(blanked=blanked))
+        engine = model.engine_for(whole, self.options)
+        blanked, _, jumps = review(engine, whole, level, filter_verdicts(engine, whole, level))
+        found = Screening(blanked, any_column(jumps), rough=False)
         # In a long log, a few borderline readings go on changing sides, to no effect on the estimate.
-        if np.count_nonzero(blanked != self._blanked) <= (0 if self._rough else len(blanked) // 10_000):
+        changes = np.count_nonzero(found.blanked != before.blanked) + np.count_nonzero(found.jumps != before.jumps)
+        if changes <= (0 if before.rough else len(whole) // 10_000) or blanked.mean() > _MOST_SCREENED:
             return None
-        return type(self)(self.whole, self.gate, self._divisible, self.options, blanked, rough=False)
+        return type(self)(whole, self.gate, self._divisible, self.options, found)
 
-    def _filtered(self, model: Any, log: Log, gate: float | None) -> Mapping[str, Any]:
-        return model.engine(log, **self.options).estimate(log, gate, smooth=False).rows
-
-    def _outliers(self, model: Any, screen: float) -> Any:
+    def _outliers(self, model: Any, level: float, blanked: Cells) -> Cells | None:
         """Wild readings inflate a first fit until the gate passes them. The median innovation still shows them up."""
-        innovations = np.abs(self.log.by_position(self._filtered(model, self.log, None)["innovations"]))
-        wild = self._blanked.copy()
-        for column in innovations.T:
-            taken = column[~np.isnan(column)]
-            scale = np.median(taken) / chi2_quantile(0.5, 1) ** 0.5 if len(taken) else 1.0
-            if 0 < scale < 0.7:
-                wild |= column > scale * chi2_quantile(screen, 1) ** 0.5
-        return wild if self._blanked.sum() < wild.sum() <= _MOST_SCREENED * len(wild) else None
+        found = model.engine_for(self.log, self.options).estimate(self.log, None, smooth=False)
+        wild = blanked.copy()
+        for column, sizes in enumerate(np.abs(self.log.by_position(found.rows["innovations"])).T):
+            checked = np.flatnonzero(~np.isnan(sizes))
+            scale = np.median(sizes[checked]) / chi2_quantile(0.5, 1) ** 0.5 if len(checked) else 1.0
+            if 0 < scale < 0.7:  # a series' first readings have no innovation, and share the verdict of the next
+                read = np.flatnonzero(~np.isnan(self.log.readings.column(column)))
+                judged = checked[np.minimum(checked.searchsorted(read), len(checked) - 1)]
+                wild[read, column] = sizes[judged] > scale * chi2_quantile(level, 1) ** 0.5
+        return wild if blanked.sum() < wild.sum() <= _MOST_SCREENED * wild.size else None
+
+    def as_fitted(self, model: Any) -> Any:
+        """The fit's result: a model that knows the columns that it was fitted to."""
+        return model.knowing(roles=self.whole.labels.roles, fitted=True)
 
     def reported(self, model: Any) -> float:
         """The log evidence as `model.log_evidence` gives it, gate and all."""

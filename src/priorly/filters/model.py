@@ -1,10 +1,11 @@
 """The verbs that every model has."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from priorly.aliases import Floats, Seed
 from priorly.errors import InputError, unknown
 from priorly.filters import saved
 from priorly.filters.engine import Engine
+from priorly.filters.field import GeographicTracker, IncrementTracker
 from priorly.filters.likelihood import Likelihood
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
@@ -21,13 +23,14 @@ from priorly.frames.arrays import frozen, generator, probability, whole_number
 from priorly.frames.geography import unrolled
 from priorly.frames.increments import among_inputs, as_inputs, marked
 from priorly.frames.logs import Log
+from priorly.frames.roles import Roles, refuse_uneven_index, series_as_table, with_index_as_time
 from priorly.frames.saving import PathLike
 from priorly.frames.tables import is_table
 from priorly.frames.times import duration
 from priorly.summary import Summarised, Summary, counted
 
 MOST_STEPS = 10**9
-_LIVE_ADVICE = {"geographic": "give it metres", "increments": "give each one to predict, before the reading's update"}
+_LIVE_ROLES = ("inputs", "geographic", "increments")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,14 +52,24 @@ class Model(Summarised):
     Its verbs take `data` as an array (steps,), (steps, measures) or (series, steps, measures), or as a table. For a
     table, `time`, `measures`, `inputs` and `by` name columns; for an array, `time` and `inputs` are arrays. NaN is a
     missing reading. A `gate` such as 0.999 skips each reading that lies outside that region of its prediction. Among
-    the further `options`, `geographic` names columns of latitude and longitude in place of `measures`, and `increments`
-    names inputs that hold a change since their last value. The rest, such as `method`, go to `engine`.
+    the further `options`, `geographic` names columns of latitude and longitude (then any `measures` ride along), and
+    `increments` names inputs that hold a change since their last value. The rest, such as `method`, go to `engine`.
     """
 
+    roles = Roles()  # the columns of the log that it came from
+    remembers = False  # it reads those columns unless it is told of others
+    fitted = False  # `fit` made it
+    origin: str | None = None  # the file that it was loaded from
+    control_width: int | None = None  # how many inputs it takes, if it takes them as a vector
     divisible = True  # a part of a log can be run by itself, as it cannot if the model has a matrix for each row
     reads_labels = False  # its readings are labels, not numbers
-    planar = False  # its states are pairs of east and north, and it reads the first pair
+    planar = False  # it has positions and their rates along its axes, of which the first two can be east and north
     takes_rates = False  # an input acts for as long as the step lasts
+
+    @property
+    def timed(self) -> bool:
+        """Whether its motion depends on the time between rows."""
+        return self.takes_rates
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
@@ -83,24 +96,62 @@ class Model(Summarised):
         """A hashable model for each measured column, whose evidences add up to this one's, if there are such."""
         return ()
 
+    def engine_for(self, log: Log, options: Mapping[str, Any]) -> Engine:
+        """The `engine`, knowing a position in degrees for one sensor."""
+        engine = self.engine(log, **options)
+        return engine.with_fix() if log.labels.ground else engine
+
+    def knowing(self, **facts: Any) -> Self:
+        """A copy with other values for `roles`, `remembers`, `fitted` or `origin`."""
+        model = copy.copy(self)
+        vars(model).update(facts)
+        return model
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to a JSON file, whole or not at all. `load` opens it, and `priorly filter --model`.
+
+        A model from a track or a fit remembers its columns. One made of functions cannot be saved.
+        """
+        saved.write_model(path, {"model": self.to_dict(), "columns": asdict(self.roles), "fitted": self.fitted})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `model` of a saved file."""
+        raise InputError(
+            f"a {type(self).__name__} cannot be saved, as the ready-made, linear and automatic models can; keep its "
+            "code in a file"
+        )
+
     def _log(self, data: Any, time: Any, measures: Any, inputs: Any, by: Any, options: dict[str, Any]) -> Log:
         """The data, as `geographic` and `increments` have it. Those two are taken out of `options`."""
-        geographic, increments = options.pop("geographic", None), options.pop("increments", None)
+        given = Roles(time, measures, inputs, by, options.pop("geographic", None), options.pop("increments", None))
         if isinstance(data, Log):
             return data
-        if geographic is None:
-            return self._with_increments(data, time, measures, inputs, by, increments)
+        if self.remembers:
+            data = series_as_table(data) if self.roles.names_readings and given.time is None else data
+            given = self.roles.filling(given, data, self.origin) if is_table(data) else given
+        data = with_index_as_time(data, given.time)
+        log = self._in_metres(data, given) if given.geographic is not None else self._with_increments(data, given)
+        if self.timed and log.clock is None:
+            refuse_uneven_index(data)
+        return replace(log, labels=replace(log.labels, roles=given.as_read(log.labels))) if is_table(data) else log
+
+    def _in_metres(self, data: Any, given: Roles) -> Log:
+        self._check_geographic(given.geographic)
+        if not is_table(data):
+            raise InputError("geographic names a table's columns of latitude and longitude, in place of measures")
+        return unrolled(self._with_increments(data, replace(given, measures=given.readings)))
+
+    def _check_geographic(self, geographic: Any) -> None:
         if not self.planar:
             raise InputError("geographic needs a ready-made model with axes=2, for east and north")
-        if measures is not None or np.shape(geographic) != (2,) or not is_table(data):
-            raise InputError("geographic names a table's columns of latitude and longitude, in place of measures")
-        return unrolled(self._with_increments(data, time, geographic, inputs, by, increments))
+        if np.shape(geographic) not in ((2,), (3,)):
+            raise InputError("geographic names a table's columns of latitude and longitude, and perhaps one of height")
 
-    def _with_increments(self, data: Any, time: Any, measures: Any, inputs: Any, by: Any, increments: Any) -> Log:
-        if increments is None or not len(increments):
-            return self.read(data, time, measures, inputs, by)
-        data, inputs, names = among_inputs(data, inputs, increments)
-        log = self.read(data, time, measures, inputs, by)
+    def _with_increments(self, data: Any, given: Roles) -> Log:
+        if given.increments is None or not len(given.increments):
+            return self.read(data, given.time, given.measures, given.inputs, given.by)
+        data, inputs, names = among_inputs(data, given.inputs, given.increments)
+        log = self.read(data, given.time, given.measures, inputs, given.by)
         return as_inputs(marked(log, names, self.takes_rates))
 
     def filter(
@@ -115,7 +166,7 @@ class Model(Summarised):
     ) -> Track:
         """The belief about each row's state, given the readings up to that row."""
         log = self._log(data, time, measures, inputs, by, options)
-        return Track.of(self.engine(log, **options), log, _gate(gate), smooth=False)
+        return Track.of(self, self.engine_for(log, options), log, _gate(gate), smooth=False)
 
     def smooth(
         self,
@@ -129,7 +180,7 @@ class Model(Summarised):
     ) -> Track:
         """The belief about each row's state, given all the readings of its series."""
         log = self._log(data, time, measures, inputs, by, options)
-        return Track.of(self.engine(log, **options), log, _gate(gate), smooth=True)
+        return Track.of(self, self.engine_for(log, options), log, _gate(gate), smooth=True)
 
     def log_evidence(
         self,
@@ -143,7 +194,7 @@ class Model(Summarised):
     ) -> float:
         """The log density of all the readings, summed over the series."""
         log = self._log(data, time, measures, inputs, by, options)
-        return self.engine(log, **options).evidence(log, _gate(gate))
+        return self.engine_for(log, options).evidence(log, _gate(gate))
 
     def simulate(
         self, steps: int, time: ArrayLike | None = None, inputs: Any = None, rng: Seed = None, **options: Any
@@ -166,12 +217,15 @@ class Model(Summarised):
         """A filter to step by hand: from `initial` or the model's own start, or from where a saved one stood.
 
         `measures` names the columns, for readings given as dicts. With a `max_delay`, a reading may come that much
-        later than the latest one, and counts as if it had come in order.
+        later than the latest one, and counts as if it had come in order. With `geographic`, a reading is a latitude and
+        a longitude. `increments` names keywords of `step` that hold a change since the last step, and `inputs` the
+        columns of a linear model's control in order, if increments are among them.
         """
-        for name in (name for name in ("geographic", "increments") if options.pop(name, None) is not None):
-            raise InputError(f"{name} is for a whole log, not for a tracker; {_LIVE_ADVICE[name]}")
         if resume is None:
-            tracker = self._live_engine(measures, **options).tracker(initial, _gate(gate), measures)
+            given = Roles(measures=measures, **{name: options.pop(name, None) for name in _LIVE_ROLES})
+            tracker = self._tracker(
+                initial, _gate(gate), self.roles.filling(given) if self.remembers else given, options
+            )
             tracker.window = None if max_delay is None else Window(tracker, duration(max_delay, "max_delay"))
             return tracker
         if initial is not None:
@@ -182,6 +236,17 @@ class Model(Summarised):
         if len(trackers) != 1:
             raise InputError(f"cannot resume from {resume}: it holds {len(trackers):,} trackers, one for each group")
         return trackers.popitem()[1]
+
+    def _tracker(self, initial: Any, gate: float | None, given: Roles, options: dict[str, Any]) -> Tracker:
+        if given.geographic is None:
+            tracker = self._live_engine(given.measures, **options).tracker(initial, gate, given.measures)
+        else:
+            self._check_geographic(given.geographic)
+            names, engine = given.readings, self._live_engine(None, **options).with_fix()
+            tracker = GeographicTracker(engine.tracker(initial, gate, given.in_metres), names)
+        if given.increments is not None and len(given.increments):
+            return IncrementTracker(tracker, given.increments, given.inputs, self.control_width, self.takes_rates)
+        return tracker
 
     def _live_engine(self, measures: Any, **options: Any) -> Engine:
         return self.engine(None, **options)

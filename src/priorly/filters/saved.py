@@ -1,9 +1,13 @@
-"""Saved trackers: plain JSON, laid out in docs/saved-trackers.md. Every later release must open every version."""
+"""Saved trackers and models: plain JSON, laid out in docs/saved-trackers.md and docs/saved-models.md.
+
+Every later release must open every version.
+"""
 
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +21,8 @@ from priorly.frames.saving import PathLike, replacing
 if TYPE_CHECKING:
     from priorly.filters.tracker import Tracker
 
-FORMAT, VERSION = "priorly-tracker", 2
+FORMAT, VERSION = "priorly-tracker", 3
+MODEL_FORMAT, MODEL_VERSION = "priorly-model", 1
 LARGEST_FILE = 1 << 30
 
 
@@ -39,6 +44,12 @@ def write(path: PathLike, trackers: Mapping[Any, "Tracker"], **sections: Any) ->
         file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
 
 
+def write_model(path: PathLike, sections: Mapping[str, Any]) -> None:
+    document = {"format": MODEL_FORMAT, "version": MODEL_VERSION, **sections}
+    with replacing(path) as file:
+        file.write(json.dumps(document, allow_nan=False, indent=1).encode() + b"\n")
+
+
 def logs_to_save(logs: Floats) -> list[float | None]:
     """JSON has no infinity, so the logarithm of 0 is None."""
     return [None if value == -math.inf else value for value in logs.tolist()]
@@ -50,6 +61,8 @@ def restored_logs(saved: list[float | None]) -> Floats:
 
 def _version_for(entry: dict[str, Any]) -> int:
     """The earliest that can hold an entry, so that older releases open what they can."""
+    if entry.keys() & {"runs", "ground", "moment"} or entry["belief"]["kind"] == "adaptive":
+        return 3
     return 1 if entry["belief"]["kind"] == "factored" and not entry.keys() & {"model_time", "max_delay"} else 2
 
 
@@ -58,29 +71,40 @@ def read(path: PathLike, make: "partial[Tracker]") -> dict[Any, "Tracker"]:
 
     `make` is a model's `tracker` with the caller's keywords. The file supplies those that are absent or None.
     """
-    name = os.fspath(path)
+    with opened(path, FORMAT, VERSION, "resume from", "saved tracker") as document:
+        return _trackers(document, make)
+
+
+@contextmanager
+def opened(path: PathLike, kind: str, newest: int, verb: str, noun: str) -> Iterator[dict[str, Any]]:
+    """A file's JSON, if it is of this kind. Whatever goes wrong in the block is blamed on the file, by its name."""
+    refusal = f"cannot {verb} {os.fspath(path)}"
     try:
         if Path(path).stat().st_size > LARGEST_FILE:
             raise InputError(f"it is over {LARGEST_FILE >> 30} GiB")
         document = json.loads(Path(path).read_bytes())
-        if document["format"] != FORMAT:
+        if document["format"] != kind:
             raise ValueError
-        if document["version"] not in range(1, VERSION + 1):
+        if document["version"] not in range(1, newest + 1):
             raise InputError(
-                f"it has format version {document['version']}, and this release reads up to {VERSION}; upgrade Priorly"
+                f"it has format version {document['version']}, and this release reads up to {newest}; upgrade Priorly"
             )
-        return _trackers(document, make)
+        yield document
     except OSError as error:
-        raise InputError(f"cannot resume from {name}: {error.strerror}") from error
+        raise InputError(f"{refusal}: {error.strerror}") from error
     except InputError as error:
-        raise InputError(f"cannot resume from {name}: {error}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"cannot resume from {name}: it is not a saved tracker, or it is damaged") from error
+        raise InputError(f"{refusal}: {error}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise InputError(f"{refusal}: it is not a {noun}, or it is damaged") from error
 
 
 def _trackers(document: dict[str, Any], make: "partial[Tracker]") -> dict[Any, "Tracker"]:
     asked = {name: value for name, value in make.keywords.items() if value is not None and str(value) != "auto"}
-    make = partial(make, **{name: document[name] for name in ("method", "measures", "gate")} | asked)
+    own = {name: document[name] for name in ("method", "measures", "gate")}
+    own |= {
+        name: document["model"][name] for name in ("geographic", "increments", "inputs") if name in document["model"]
+    }
+    make = partial(make, **own | asked)
     first, measures = make(), document["measures"]
     if first.method != document["method"]:
         raise InputError(f"its method is {document['method']!r}, not {first.method!r}")

@@ -2,13 +2,17 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
+from priorly.checks.innovations import Setting, column_names, judge_innovations
 from priorly.errors import InputError, unknown
 from priorly.filters import saved
 from priorly.filters.engine import Engine
@@ -16,7 +20,10 @@ from priorly.filters.window import Window
 from priorly.frames.arrays import as_numbers, distinct_names, number, refuse_infinite
 from priorly.frames.saving import PathLike
 from priorly.frames.times import Instant, as_saved, duration, from_saved, instant, time_between
-from priorly.summary import Summarised, Summary, plus_minus
+from priorly.kernels.workspace import REJECTED
+from priorly.summary import MOST_CONCERNS, Summarised, Summary, plus_minus
+
+RECENT_ROWS = 200
 
 
 class Tracker(Summarised):
@@ -26,6 +33,8 @@ class Tracker(Summarised):
     model's control as `inputs=`. A call that is refused leaves the tracker as it was.
     """
 
+    _verdicts: Floats | None  # of the latest row, if readings are judged
+
     def __init__(self, engine: Engine, gate: float | None, measures: Any, count: int) -> None:
         """`count` is the number of readings in a row."""
         self._engine, self.gate, self.measures = engine, gate, distinct_names(measures, count)
@@ -33,6 +42,8 @@ class Tracker(Summarised):
         self.time: Instant | None = None  # of the present state, once a step has had one
         self.rows_at_time = 0
         self.rejected = False  # the gate skipped the reading that came last
+        self.recent: deque[bytes] = deque(maxlen=RECENT_ROWS)  # each row's innovations, and then any verdicts
+        self._innovations, self._verdicts = self._blank.copy(), None
         self.window: Window | None = None  # the recent calls, if it takes late readings
         self._headed, self._header = self.measures, list[str]()  # the names in `columns`, as of these measures
         self._ahead = 0.0  # how far predictions have gone beyond that time
@@ -89,6 +100,10 @@ class Tracker(Summarised):
             self.rows_at_time = 1 if elapsed else self.rows_at_time + 1
             self.time, self._ahead = now, 0.0
         self._fresh = False
+        self.recent.append(self._innovations.tobytes() if self._verdicts is None else self._judged_row())
+
+    def _judged_row(self) -> bytes:
+        return self._innovations.tobytes() + (b"" if self._verdicts is None else self._verdicts.tobytes())
 
     def _interval(self, elapsed: float, time: Any) -> float:
         """What is left to predict for a step this long after the last one."""
@@ -117,6 +132,7 @@ class Tracker(Summarised):
             return self.window.call("update", reading, inputs)
         self._take(reading, 0.0, None, inputs)
         self._fresh = False
+        self.recent.append(self._judged_row())
 
     def _vector(self, reading: Any) -> Floats:
         """A reading as an array. Its values are left for a kernel to check, which is quicker than `_checked`."""
@@ -174,6 +190,59 @@ class Tracker(Summarised):
         return np.sqrt(self.cov.diagonal())
 
     @property
+    def judges(self) -> bool:
+        """Whether it ever doubts a reading."""
+        return self._verdicts is not None or not self._engine.fixed_noise
+
+    def skipped(self) -> NDArray[np.bool_]:
+        """(measures,): the latest row's reading was rejected."""
+        return np.zeros(len(self._blank), bool) if self._verdicts is None else self._verdicts.astype(int) & REJECTED > 0
+
+    @property
+    def lost(self) -> bool:
+        """Whether readings have been shut out for some rows, and no other sensor holds the states that they see."""
+        return False
+
+    @property
+    def innovations(self) -> Floats:
+        """(measures,): the latest row's standardised errors from its prediction, and NaN where there is none."""
+        return self._scores(self._innovations.copy())
+
+    def _scores(self, innovations: Floats) -> Floats:
+        """Innovations as a kernel left them, in sds."""
+        return innovations
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        """What casts doubt on the present belief, going by the last 200 rows: at most three sentences."""
+        return tuple(islice(self._judge(), MOST_CONCERNS))
+
+    def _judge(self) -> Iterator[str]:
+        if self.lost:
+            yield (
+                "The tracker is lost: the latest readings lie far from its prediction. Do not act on its estimate "
+                "until `lost` is false again, which it is once they agree with each other."
+            )
+        yield from self._judge_method()
+        if self._engine.fixed_noise:
+            yield from self._judge_innovations()
+
+    def _judge_method(self) -> Iterator[str]:
+        return iter(())
+
+    def _judge_innovations(self) -> Iterator[str]:
+        count = len(self._blank)
+        rows = np.frombuffer(b"".join(self.recent)).reshape(
+            len(self.recent), count * (1 + (self._verdicts is not None))
+        )
+        innovations, verdicts = self._scores(rows[:, :count].copy()), np.zeros((len(rows), count), np.int8)
+        if self._verdicts is not None:
+            verdicts[:] = rows[:, count:]
+        names = column_names(self.measures, count)
+        columns = (self._engine.column(i, names[i], innovations[:, i], verdicts[:, i]) for i in range(count))
+        yield from judge_innovations(columns, Setting(count, self.gate, numbers=np.arange(-len(rows), 0)))
+
+    @property
     def method(self) -> str:
         return self._engine.method
 
@@ -192,8 +261,15 @@ class Tracker(Summarised):
 
     def columns(self) -> list[tuple[str, Any]]:
         """The present belief as the named cells of a row of `Track.columns`."""
-        cells: list[float] = [0.0] * (2 * len(mean := self.mean))
-        cells[::2], cells[1::2] = mean.tolist(), map(math.sqrt, self.cov.diagonal().tolist())
+        return self._cells(self.mean, self.cov)
+
+    def _cells(self, mean: Floats, cov: Floats) -> list[tuple[str, Any]]:
+        cells: list[float] = [0.0] * (2 * len(mean))
+        cells[::2], cells[1::2] = mean.tolist(), map(math.sqrt, cov.diagonal().tolist())
+        if math.inf in cells:
+            cells[::2] = [
+                math.nan if sd == math.inf else value for value, sd in zip(cells[::2], cells[1::2], strict=True)
+            ]
         if self._headed != self.measures or not self._header:
             self._headed, self._header = self.measures, [name + end for name in self.names for end in ("", "_sd")]
         return list(zip(self._header, cells, strict=True))
@@ -229,10 +305,13 @@ class Tracker(Summarised):
 
     def mark(self) -> Any:
         """Where the tracker stands, for `rewind`."""
-        return self.time, self._ahead, self.rows_at_time, self._fresh, self.rejected, self._mark()
+        latest = self.recent[-1] if self.recent else None
+        return self.time, self._ahead, self.rows_at_time, self._fresh, self.rejected, latest, self._mark()
 
     def rewind(self, mark: Any) -> None:
-        self.time, self._ahead, self.rows_at_time, self._fresh, self.rejected, own = mark
+        self.time, self._ahead, self.rows_at_time, self._fresh, self.rejected, latest, own = mark
+        while self.recent and self.recent[-1] is not latest:
+            self.recent.pop()
         self._rewind(own)
 
     def _mark(self) -> Any:
@@ -244,4 +323,5 @@ class Tracker(Summarised):
 
     def summary(self) -> Summary:
         rows = zip(self.names, map(plus_minus, self.mean, self.sd), strict=True)
-        return Summary("Tracker", (("log evidence", f"{self.log_evidence:.2f}"),), (("state", "mean ± sd"), *rows))
+        facts = (("log evidence", f"{self.log_evidence:.2f}"),)
+        return Summary("Tracker", facts, (("state", "mean ± sd"), *rows), self.concerns)

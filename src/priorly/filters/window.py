@@ -44,7 +44,7 @@ class Window:
         now, latest = instant(time), self._tracker.time
         if latest is not None and (late := time_between(now, latest)) > self.delay * (1 + 1e-9):
             raise InputError(f"time {time} is late by {late:g}, which is more than max_delay, {self.delay:g}")
-        self._insert(_Call("step", _plain(reading), now, _plain(keywords)))
+        self._insert(_Call("step", plain(reading), now, plain(keywords)))
 
     def call(self, verb: str, value: Any, keywords: dict[str, Any]) -> None:
         """An `update` or a `predict`, which comes after all the calls so far."""
@@ -53,8 +53,8 @@ class Window:
                 return getattr(tracker, verb)(value, **keywords)
         if verb == "predict" and tracker.continuous:  # as blank rows, so that a reading can still come in between
             later = Stamp(now + round(value * 1e9)) if type(now) is Stamp else now + value
-            return self._insert(_Call("step", None, now, _plain(keywords)), _Call("step", None, later, {}))
-        return self._insert(_Call(verb, _plain(value), now, _plain(keywords)))
+            return self._insert(_Call("step", None, now, plain(keywords)), _Call("step", None, later, {}))
+        return self._insert(_Call(verb, plain(value), now, plain(keywords)))
 
     def _insert(self, *new: _Call) -> None:
         """Make these calls in their place, and then again any that belong after them: all of that, or none."""
@@ -83,12 +83,13 @@ class Window:
     def to_dict(self) -> dict[str, Any]:
         """The tracker as it stood before the recent calls, and those calls."""
         with self._directly() as tracker:
-            present = tracker.mark()
+            present, noted = tracker.mark(), tracker.recent.copy()
             try:
                 tracker.rewind(self._calls[0][1] if self._calls else present)
                 entry = tracker.to_dict()
             finally:
                 tracker.rewind(present)
+                tracker.recent = noted
         recent = [{**call._asdict(), "time": as_saved(call.time)} for call, _ in self._calls]
         return {**entry, "max_delay": self.delay, "recent": recent}
 
@@ -99,16 +100,16 @@ class Window:
             self._insert(_Call(saved["verb"], saved["value"], from_saved(saved["time"]), saved["keywords"]))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A copy that the caller cannot change and that JSON can hold, with None for each blank."""
     if isinstance(value, float):
         return float(value) if value == value else None
     if isinstance(value, Mapping):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: plain(each) for name, each in value.items()}
     if isinstance(value, (np.ndarray, np.generic)):
-        return _plain(value.tolist())
+        return plain(value.tolist())
     if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, numbers.Number):
-        return _plain(float(value))  # type: ignore[arg-type]
-    return None if type(value).__name__ == "NAType" else list(map(_plain, value)) if np.iterable(value) else value
+        return plain(float(value))  # type: ignore[arg-type]
+    return None if type(value).__name__ == "NAType" else list(map(plain, value)) if np.iterable(value) else value

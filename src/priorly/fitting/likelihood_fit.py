@@ -30,7 +30,8 @@ class LikelihoodFit(Fit):
     @cached_property
     def model(self) -> Any:
         """`make(**params)`."""
-        return self._surface.model(self._estimate.values)
+        model = self._surface.model(self._estimate.values)
+        return getattr(self._surface.likelihood, "as_fitted", lambda model: model)(model)
 
     @cached_property
     def log_likelihood(self) -> float:

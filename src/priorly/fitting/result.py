@@ -16,10 +16,9 @@ from priorly.fitting.estimate import Estimate, Surface
 from priorly.fitting.profile import Profile, Weighing
 from priorly.frames.arrays import probability
 from priorly.statistics.tails import chi2_tail
-from priorly.summary import MOST_ROWS, Summarised, listed, plus_minus
+from priorly.summary import MOST_CONCERNS, MOST_ROWS, Summarised, listed, plus_minus
 
 CONFLICT_LEVEL = 1e-3
-_MOST_NAMED = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -100,8 +99,8 @@ class Fit(Summarised):
 
     @property
     def concerns(self) -> tuple[str, ...]:
-        """What casts doubt on the estimates, and then on the model."""
-        return self.estimate_concerns + self._conflict + self.model_concerns
+        """What casts doubt on the estimates, and then on the model: at most three sentences."""
+        return (self.estimate_concerns + self._conflict + self.model_concerns)[:MOST_CONCERNS]
 
     @cached_property
     def _conflict(self) -> tuple[str, ...]:
@@ -133,13 +132,14 @@ class Fit(Summarised):
                 "maximum. Try another start, or set a parameter."
             )
         bound = [(name, value) for name, value, stderr in self.entries() if math.isnan(stderr) and self.converged]
-        found += [
-            f"The data cannot tell {name} from its bound, {value:g}, or would put it beyond. So it has no standard "
-            "error, and the model takes it to be just that. Go by its interval, or set it if you know better."
-            for name, value in bound[:_MOST_NAMED]
-        ]
-        if bound[_MOST_NAMED:]:
-            found.append(f"Also on a bound: {listed([name for name, _ in bound[_MOST_NAMED:]])}.")
+        if bound:
+            (name, value), others = bound[0], [name for name, _ in bound[1:]]
+            found.append(
+                f"The data cannot tell {name} from its bound, {value:g}, or would put it beyond. So it has no standard "
+                "error, and the model takes it to be just that. Go by its interval, or set it if you know better."
+                + f" Also on a bound: {listed(others)}."
+                * bool(others)
+            )
         if loose := [name for name, _, stderr in self.entries() if stderr == math.inf]:
             found.append(
                 f"The data do not determine {listed(loose)}: other values do as well, or the likelihood rises without "

@@ -3,6 +3,9 @@
 from collections import Counter
 from typing import Any
 
+import narwhals as nw
+import numpy as np
+
 from priorly.errors import InputError
 from priorly.frames.logs import Log
 
@@ -14,8 +17,15 @@ def to_frame(log: Log, results: list[tuple[str, Any]]) -> Any:
         keys.append((labels.time, log.clock.column(log.by_number(log.clock.stamps).copy(), labels.kind.backend)))
     if labels.by is not None:
         keys.append((labels.by, labels.groups[log.by_number(log.series_at())]))
-    columns = [*keys, *results]
+    columns = [*keys, *((name, _with_blanks(values, labels.kind.backend)) for name, values in results)]
     name, count = Counter(name for name, _ in columns).most_common(1)[0]
     if count > 1:
         raise InputError(f"the table would have {count} columns called {name!r}; rename the column or the state")
     return labels.kind.build(dict(columns))
+
+
+def _with_blanks(values: Any, backend: Any) -> Any:
+    """NaN is the blank of pandas, but a number to the others."""
+    if backend == "pandas" or values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
+        return values
+    return nw.new_series("", values, backend=backend).fill_nan(None)

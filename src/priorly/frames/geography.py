@@ -4,8 +4,7 @@ The globe is rolled along each series' own path, as a ball is over a table. Near
 and a shortest route becomes a straight line, wherever on Earth it goes. East and north make one complex number.
 """
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -16,13 +15,16 @@ from priorly import tasks
 from priorly.aliases import Floats, Indices
 from priorly.errors import InputError
 from priorly.frames.logs import Columns, Log
+from priorly.frames.roles import LATITUDE, LONGITUDE, PLANE, is_named
 
 Complexes = NDArray[np.complex128]
 
 _RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 0.00669437999014  # WGS 84
 _BLOCK = 1 << 13
 _MOST_DOUBT = 1.0  # metres by which the guess at a missing coordinate may move the one that was read
-_NAMES = r"(?i)(^|[\W_])lat(itude)?($|[\W_])", r"(?i)(^|[\W_])(lon|lng|long|longitude)($|[\W_])"
+_SHORTEST_LEAP, _LEAP_FACTOR = 1000.0, 30.0  # metres, and times the usual step. A shorter loop turns the map by 3e-8.
+_MOST_LEAPS, _LONGEST_STRAY = 256, 32  # in an excursion, and fixes in one that starts or ends a series
+NULL_ISLAND = 1.0  # degrees from 0, 0
 
 
 class Places(NamedTuple):
@@ -43,6 +45,7 @@ class Ground:
     anchors: Places
     points: Complexes  # where the anchors are on the plane
     turns: Floats  # the angle on the plane of true east at the anchors
+    zeros: int = 0  # how many fixes at 0, 0 were taken as blank
 
     def at(self, positions: Indices | slice) -> Self:
         return replace(
@@ -59,7 +62,7 @@ class Ground:
         rows: Any = slice(None)
         for _ in range(8):  # the step is taken on a sphere, and corrected for the Earth's flattening
             found = _step(start := self.anchors.at(rows), aim[rows])
-            reached, turns[rows] = _offset(start, found)
+            reached, turns[rows] = offset(start, found)
             degrees[rows] = np.degrees(found).T
             aim[rows] += (miss := wanted[rows] - reached)
             if not len(rows := np.arange(len(points))[rows][np.abs(miss) > 1e-6]):
@@ -69,12 +72,14 @@ class Ground:
 
 
 def unrolled(log: Log) -> Log:
-    """A log of latitude and longitude, as one of metres `east` and `north` of each series' first fix."""
-    names, degrees = log.labels.measures or (), log.readings.block()
-    for name, column, limit in zip(names, degrees.T, (90, 360), strict=True):
-        if (beyond := np.abs(column) > limit).any():
-            cause = f"column {name!r} holds {column[beyond][0]:g}, which is beyond ±{limit}°"
-            raise InputError(f"{cause}; give latitude, then longitude, in degrees", log.numbers(beyond.argmax()))
+    """A log of latitude and longitude, as one of metres `east` and `north` of each series' first fix.
+
+    Any further measures ride along as they are.
+    """
+    names, given = (log.labels.measures or ())[:2], log.readings.block()
+    degrees = given[:, :2]
+    check_degrees(names, degrees, log.numbers)
+    degrees, zeros = _without_null_island(degrees)
     blank = np.isnan(degrees)
     halves = np.flatnonzero(blank[:, 0] != blank[:, 1])
     degrees, doubts = _completed(degrees, halves, log.series_at())
@@ -90,32 +95,90 @@ def unrolled(log: Log) -> Log:
     turned = ground.turns[halves]  # the further the map has turned from north, the more a guess would be felt
     readings[halves[(np.abs(np.sin(turned)) * doubts > _MOST_DOUBT) | (np.cos(turned) < 0.99)]] = np.nan
     ground.points[np.repeat(np.diff(bounds) == 0, np.diff(log.bounds))] = np.nan  # a series without a fix is nowhere
-    return replace(
-        log, readings=Columns(readings), labels=replace(log.labels, measures=("east", "north"), ground=ground)
-    )
+    readings = np.hstack([readings, given[:, 2:]]) if given.shape[1] > 2 else readings
+    measures = *PLANE, *(log.labels.measures or ())[2:]
+    labels = replace(log.labels, measures=measures, ground=replace(ground, zeros=zeros))
+    return replace(log, readings=Columns(readings), labels=labels)
+
+
+def check_degrees(names: Sequence[str], degrees: Floats, number: Callable[[int], Any] = lambda _: None) -> None:
+    """`number` gives the row to blame for a position."""
+    for name, column, limit in zip(names, degrees.T, (90, 360), strict=False):
+        if (beyond := np.abs(column) > limit).any():
+            cause = f"column {name!r} holds {column[beyond][0]:g}, which is beyond ±{limit}°"
+            raise InputError(f"{cause}; give latitude, then longitude, in degrees", number(int(beyond.argmax())))
+
+
+def _without_null_island(degrees: Floats) -> tuple[Floats, int]:
+    """A receiver without a fix may write 0, 0. That is a blank, unless the other fixes are there too."""
+    zeros = (degrees[:, 0] == 0) & (degrees[:, 1] == 0)
+    if not zeros.any():
+        return degrees, 0
+    others = np.abs(degrees[~zeros]).max(axis=1)
+    near = np.count_nonzero(others < NULL_ISLAND) > np.count_nonzero(others >= NULL_ISLAND)
+    return (degrees, 0) if near else (np.where(zeros[:, None], np.nan, degrees), int(zeros.sum()))
 
 
 def _rolled(names: tuple[str, ...], fixes: Places, bounds: Indices) -> tuple[Ground, Complexes]:
     """The ground beneath each fix, and where that fix is on the plane. `bounds` divides them into series."""
     count = len(fixes.latitude)
     first, ends = (np.repeat(each, np.diff(bounds)) for each in (bounds[:-1], bounds[1:]))
-    anchors = Places(*_in_blocks(lambda rows: _steadied(fixes, rows.start, first[rows], ends[rows] - 1), count))
+    course = _without_strays(fixes, bounds)
+    anchors = Places(*_in_blocks(lambda rows: _steadied(course, rows.start, first[rows], ends[rows] - 1), count))
 
     def stepped(rows: slice) -> tuple[Complexes, Floats]:
         before = np.maximum(np.arange(rows.start, rows.stop) - 1, first[rows])
-        return _offset(anchors.at(before), anchors.at(rows))
+        return offset(anchors.at(before), anchors.at(rows))
 
     points, turns = _in_blocks(stepped, count)
     angles = _within_series(turns, first)
     points *= np.exp(1j * (angles - turns))
     points = _within_series(points, first)
     (on_plane,) = _in_blocks(
-        lambda rows: [points[rows] + _offset(anchors.at(rows), fixes.at(rows))[0] * np.exp(1j * angles[rows])], count
+        lambda rows: [points[rows] + offset(anchors.at(rows), fixes.at(rows))[0] * np.exp(1j * angles[rows])], count
     )
     origins = on_plane[first]
     points -= origins
     on_plane -= origins
     return Ground(names, anchors, points, angles), on_plane
+
+
+def _without_strays(fixes: Places, bounds: Indices) -> Places:
+    """The fixes, with each excursion that leaps far off and comes back put where it left from.
+
+    The globe must not be rolled out to wild fixes, since going round any loop leaves it turned. The course is followed
+    both ways from each series' longest stretch without a leap, so a few first or last fixes are an excursion too.
+    """
+
+    def apart(start: Any, end: Any) -> Floats:
+        across = (fixes.longitude[end] - fixes.longitude[start] + np.pi) % (2 * np.pi) - np.pi
+        return _RADIUS * (np.abs(fixes.latitude[end] - fixes.latitude[start]) + np.abs(across))
+
+    count = len(fixes.latitude)
+    if count < 2:
+        return fixes
+    (steps,) = _in_blocks(lambda rows: [apart(rows, slice(rows.start + 1, rows.stop + 1))], count - 1)
+    usual = np.median(steps[:: len(steps) // 10_000 + 1])
+    leaps = np.setdiff1d(np.flatnonzero(steps > max(_SHORTEST_LEAP, _LEAP_FACTOR * usual)) + 1, bounds)
+    if not len(leaps):
+        return fixes
+    sources = np.arange(count)
+    for series in np.unique(bounds.searchsorted(leaps, "right") - 1):
+        start, stop = bounds[series : series + 2]
+        edges = np.concatenate([[start], leaps[leaps.searchsorted(start) : leaps.searchsorted(stop)], [stop]])
+        longest = int(np.diff(edges).argmax())
+        firsts, lasts = edges[:-1], edges[1:] - 1
+        for entries, exits in (firsts[longest:], lasts[longest:]), (lasts[longest::-1], firsts[longest::-1]):
+            at = 0
+            while at + 1 < len(entries):
+                distances = apart(exits[at], entries[at + 1 : at + _MOST_LEAPS])
+                returns = np.flatnonzero(distances < distances[0] / 2)
+                back = at + 1 + returns[0] if len(returns) else at + 1
+                if not len(returns) and abs(exits[-1] - exits[at]) <= _LONGEST_STRAY:
+                    back = len(entries)
+                low, high = sorted((exits[at], exits[back - 1]))
+                sources[low : high + 1], at = exits[at], back
+    return fixes.at(sources)
 
 
 def _in_blocks(function: Callable[[slice], Any], count: int) -> Any:
@@ -153,8 +216,8 @@ def _metres_apart(degrees: Floats) -> Floats:
 def looks_like_degrees(log: Log) -> tuple[str, ...]:
     """The measured columns that seem to be latitude and longitude, if there are both."""
     found = []
-    for pattern, limit in zip(_NAMES, (90, 360), strict=True):
-        named = [(i, name) for i, name in enumerate(log.labels.measures or ()) if re.search(pattern, name)]
+    for pattern, limit in (LATITUDE, 90), (LONGITUDE, 360):
+        named = [(i, name) for i, name in enumerate(log.labels.measures or ()) if is_named(pattern, name)]
         found += [name for i, name in named[:1] if not (np.abs(log.readings.column(i)) > limit).any()]
     return tuple(found) if len(found) == 2 else ()
 
@@ -185,7 +248,7 @@ def _radii(sine: Floats) -> tuple[Floats, Floats]:
     return across, across * (1 - _ECCENTRICITY_SQUARED) / squeeze
 
 
-def _offset(start: Places, end: Places) -> tuple[Complexes, Floats]:
+def offset(start: Places, end: Places) -> tuple[Complexes, Floats]:
     """The shortest way, in metres east and north at its start, and how far true east turns along it.
 
     These are Gauss's mid-latitude formulas, which are exact on a sphere and keep their digits over short steps.

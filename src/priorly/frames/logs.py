@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from priorly.aliases import Floats, Indices
 from priorly.frames.arrays import take_rows
+from priorly.frames.roles import Roles
 from priorly.frames.tables import FrameKind
 from priorly.frames.times import Clock
 
 IN_ORDER: Indices = np.empty(0, np.int64)
+NO_RESTARTS = np.empty(0, bool)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Labels:
     ground: Any = None  # for readings that came in degrees, the `Ground` that they were unrolled from
     settings: tuple[str, ...] = ()  # the columns in `Log.accuracy`, where sensors take them by name
     step: float = 1.0  # the time from one row to the next, where there is no clock
+    roles: Roles = field(default_factory=Roles)  # the table's columns, as they were named
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,9 @@ class Log:
     order: Indices  # the row number at each position; empty if the two are the same
     labels: Labels
     borrowed: bool = False  # its arrays may be the caller's, who can change them
+    restarts: NDArray[np.bool_] | None = (
+        None  # once a gate's verdicts are reviewed: the rows to believe at any distance
+    )
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -104,7 +110,9 @@ class Log:
         """The rows at these positions, numbered afresh, as the series that `bounds` divides them into."""
         readings, inputs, accuracy = (Columns(part.block(positions)) if part.width else part for part in self._parts)
         labels = replace(self.labels, shape=(len(positions),), kind=FrameKind(self.labels.kind.backend), ground=None)
-        return Log(readings, inputs, accuracy, self.clock and self.clock.taken(positions), bounds, IN_ORDER, labels)
+        clock, restarts = self.clock and self.clock.taken(positions), self.restarts
+        restarts = None if restarts is None else restarts[positions]
+        return Log(readings, inputs, accuracy, clock, bounds, IN_ORDER, labels, restarts=restarts)
 
     def pieces(self, size: int) -> list[tuple[int, int]]:
         """Ranges of whole series, of about `size` rows. They do not depend on the cores, so neither does a result."""
@@ -131,6 +139,14 @@ class Log:
 
     def with_readings(self, readings: Floats) -> "Log":
         return replace(self, readings=Columns(readings))
+
+    def without(self, cells: NDArray[np.bool_]) -> "Log":
+        """With these readings blank. `cells` is (positions, measures)."""
+        return self.with_readings(np.where(cells, np.nan, self.readings.block())) if cells.any() else self
+
+    def restarts_within(self, rows: slice) -> NDArray[np.bool_]:
+        """For a kernel, which takes an empty array for none."""
+        return NO_RESTARTS if self.restarts is None else self.restarts[rows]
 
     def numbers(self, positions: Any) -> Any:
         """The input's row numbers at these positions, as an index."""

@@ -1,7 +1,7 @@
 """A CSV, TSV, xlsx or Parquet file as a frame of the columns that a command asked for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,11 +50,14 @@ class Sheet:
             raise type(error)(f"{self.path}, {self.grid.place} {self.grid.places[error.row]}: {error.cause}") from None
 
 
-def read_sheet(path: Path, wanted: Wanted, spelling: Spelling) -> Sheet:
+def read_sheet(path: Path, wanted: Wanted, spelling: Spelling, find: Callable[[Grid], Wanted] | None = None) -> Sheet:
+    """With `find`, the columns to read are those that it chooses once it has seen the cells."""
     grid = _read_grid(path, wanted, spelling)
     _check_names(wanted.names, [name for name in grid.names if name])
     if not wanted.names and all(re.match(NUMBER_LIKE, name) for name in grid.names if name):
         raise InputError(f"{path} starts with numbers; add a first row that names the columns")
+    if find and not grid.cells.is_empty():
+        wanted = find(grid)
     if path.suffix.lower() != ".parquet":
         grid = without_padding(grid, wanted)
     if grid.cells.is_empty():

@@ -40,6 +40,8 @@ def write_csv(frame: pl.DataFrame, file: BinaryIO, separator: str = ",") -> None
 
 def csv_cell(value: Any) -> str:
     """One value as `write_csv` spells it, or nearly so, for a row that cannot wait for a frame."""
+    if value != value:
+        return ""
     if isinstance(value, str):
         if value.isalnum():
             return value

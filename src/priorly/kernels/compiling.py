@@ -171,4 +171,4 @@ def entry_address(function: Callable[..., Any], *argument_types: numba.types.Typ
 
 @cache
 def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))

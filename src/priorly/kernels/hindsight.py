@@ -17,7 +17,7 @@ from priorly.kernels.linearising import turn_future, wrap_mean
 from priorly.kernels.links import INTERVAL
 from priorly.kernels.mixing import Mode, Modes, interact, load, log_sum, mode_at, move, sense
 from priorly.kernels.nonlinear import Rows
-from priorly.kernels.passes import Results, keep_belief
+from priorly.kernels.passes import Results, keep_belief, restarted
 from priorly.kernels.records import Buffer, Row, opened
 from priorly.kernels.rows import cells, copy, total
 from priorly.kernels.sensors import take_reading
@@ -158,12 +158,12 @@ def _linearise(modes: Buffer, links: Any, series: Floats, switches: Floats, shar
 
 
 @called
-def _carry_back(mode: Mode, path: Path, reads: bool, moves: bool) -> None:
+def _carry_back(mode: Mode, path: Path, moves: bool) -> None:
     """Add a row's readings to a path's future, and restate it for the row before."""
     work = mode.bench.work
     copy_future(work.future, path.future, work.states)
     turn_future(mode.bench, path.anchor)
-    absorb_readings(work, take_reading(work, work.reading) if reads else 0)
+    absorb_readings(work, take_reading(work, work.reading))
     if moves:
         step_back(work)
     copy_future(path.future, work.future, work.states)
@@ -209,12 +209,14 @@ def backward(
                 chance += weights[j, p]
             each.log_chances[row, j] = math.log(chance / common.gathered_chance)
         common.splits = shared[INTERVAL] > 0
-        if rows.first + k > rows.bounds[at]:
+        if restarted(results, row):
+            _begin(common, paths)
+        elif rows.first + k > rows.bounds[at]:
             load(modes, each, rows.numbers[k])
             if not _linearise(modes, links, series, switches, shared):
                 return Status.UNDEFINED.value, k
             for p in range(weights.shape[1]):
                 path = _path_at(paths, p)
                 if path.weight > 0:
-                    _carry_back(mode_at(modes, path.mode), path, not results.rejected[row], common.splits)
+                    _carry_back(mode_at(modes, path.mode), path, common.splits)
     return Status.TAKEN.value, 0

@@ -9,14 +9,14 @@ import math
 from typing import Any
 
 from priorly.aliases import Floats
-from priorly.kernels.addresses import row_at
+from priorly.kernels.addresses import onwards, row_at
 from priorly.kernels.compiling import called, inlined
+from priorly.kernels.gate import gated_step
 from priorly.kernels.interpreter import CHANGED, FAILED
-from priorly.kernels.links import READINGS, evaluated, input_lanes, output_lanes, wrapped
+from priorly.kernels.links import INTERVAL, READINGS, evaluated, input_lanes, output_lanes, wrapped
 from priorly.kernels.motion import predict_covariance
 from priorly.kernels.records import ColumnRows, PerColumn, Row, Square
 from priorly.kernels.rows import all_within, copy, lanes, total, where_less, width_of, zeros
-from priorly.kernels.step import step
 from priorly.kernels.workspace import Status, Workspace
 
 UNSCENTED_REACH = math.sqrt(3)  # matches a normal's fourth moment
@@ -188,12 +188,13 @@ def linearise_sensors(bench: Bench, links: Any, shared: Floats) -> bool:
 
 
 @called
-def take_row(bench: Bench, links: Any, shared: Floats, moves: bool) -> Status:
-    """Predict if `moves`, then take a row's readings."""
-    if (moves and not predict(bench, links, shared)) or not linearise_sensors(bench, links, shared):
-        return Status.UNDEFINED
-    status = step(bench.work, False, bench.work.reading)
-    wrap_mean(bench, bench.work.belief.mean)
+def take_row(bench: Bench, links: Any, shared: Floats, restarts: bool) -> int:
+    """Predict if the row has an interval, then take its readings. Return a status."""
+    work, interval = bench.work, shared[INTERVAL]
+    if (interval > 0 and not predict(bench, links, shared)) or not linearise_sensors(bench, links, shared):
+        return Status.UNDEFINED.value
+    status = gated_step(work, False, work.reading, onwards(shared, READINGS), interval, restarts)
+    wrap_mean(bench, work.belief.mean)
     return status
 
 

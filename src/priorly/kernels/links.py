@@ -54,3 +54,9 @@ def wrapped(angle: float) -> float:
     if not abs(angle) > math.pi:
         return angle
     return min(max(angle - math.tau * np.rint(angle / math.tau), -math.pi), math.pi)
+
+
+@inlined
+def wrapped_from(angle: float, lowest: float, turn: float) -> float:
+    """The same direction, within a turn from `lowest`."""
+    return float(angle - turn * np.floor((angle - lowest) / turn))

@@ -2,9 +2,10 @@
 
 from priorly.aliases import Floats
 from priorly.kernels.factored import multiply_out
+from priorly.kernels.gate import gated_step
 from priorly.kernels.motion import set_interval
 from priorly.kernels.records import Buffer, opened
-from priorly.kernels.step import STEADY, begin, log_evidence, step
+from priorly.kernels.step import STEADY, begin, log_evidence
 from priorly.kernels.workspace import Status, Workspace
 
 LARGEST_READING = 1e100
@@ -22,10 +23,10 @@ def advance(buffer: Buffer, series: Floats, reading: Floats, interval: float, ti
     if interval > 0:
         set_interval(work, series, interval, time)
     steady = work.streak == STEADY
-    status = step(work, interval > 0, work.reading)
+    status = gated_step(work, interval > 0, work.reading, work.reading, interval, False)
     if not (steady and work.streak == STEADY):
         multiply_out(work, work.belief)
-    return status.value
+    return status
 
 
 def restart(buffer: Buffer, packed: Floats) -> float:

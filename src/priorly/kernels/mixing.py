@@ -7,13 +7,15 @@ from priorly.aliases import Floats
 from priorly.kernels.addresses import onwards
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import copy_belief, refactor
+from priorly.kernels.gate import charged, conclude_row, try_row
 from priorly.kernels.linearising import Bench, linearise_sensors, predict, wrap_mean
 from priorly.kernels.links import INTERVAL, NOW, READINGS
 from priorly.kernels.motion import predict_covariance, predicted_mean, set_interval
-from priorly.kernels.records import Buffer, PerColumn, opened
+from priorly.kernels.reacquisition import follow_runs
+from priorly.kernels.records import Buffer, opened
 from priorly.kernels.rows import all_within
 from priorly.kernels.sensors import set_accuracy
-from priorly.kernels.step import begin, log_evidence, step
+from priorly.kernels.step import begin, log_evidence
 from priorly.kernels.workspace import Belief, Status
 
 _FAR = 30.0  # sds, beyond which a tail's probability nears underflow
@@ -25,13 +27,12 @@ class Mode:
     bench: Bench
     first_link: int  # its functions' place among all the links; a model of matrices has none
     last_link: int
-    gate: PerColumn  # in the common record
     by_accuracy: bool  # its readings' sds are among the shared inputs
 
     log_chance: float  # of this mode given the readings so far; in the common record, the log evidence
     log_prior: float  # the same before the latest row
     log_weight: float  # scratch
-    log_volume: float  # the latest row's log density, but for its distance
+    log_before: float  # what its undetermined directions accounted for of the log evidence, before the latest row
     kept: Belief
     splits: bool  # for the smoother: a transition follows the row that it has come to
     gathered: Belief  # a mixture, as far as it has been added up
@@ -161,49 +162,64 @@ def _afresh(mode: Mode) -> float:
 
 
 @called
-def _weigh(mode: Mode, before: float) -> Status:
-    """Take the reading that has been set. Its log density is then `log_volume` less half of the `distance`."""
-    work = mode.bench.work
-    status = step(work, False, work.reading)
-    wrap_mean(mode.bench, work.belief.mean)
-    distance, work.distance = work.distance, 0.0
-    mode.log_volume, work.distance = log_evidence(work) - before, distance
-    return status
+def _pool_verdicts(modes: Buffer, interval: float, restarts: bool) -> float:
+    """Reject what every mode rejects, and give each the verdicts. Return what those add to the log evidence."""
+    count, likeliest = len(modes) - 1, 0
+    gate = mode_at(modes, count).bench.work.gate
+    for j in range(count):
+        likeliest = j if mode_at(modes, j).log_prior > mode_at(modes, likeliest).log_prior else likeliest
+    work = mode_at(modes, likeliest).bench.work
+    gate.reading[:], gate.raw[:] = work.gate.reading, work.gate.raw
+    for column in range(work.measures):
+        verdict = int(work.gate.verdicts[column])
+        for j in range(count):
+            if mode_at(modes, j).log_prior > -math.inf:
+                verdict &= int(mode_at(modes, j).bench.work.gate.verdicts[column])
+        gate.verdicts[column] = verdict
+    follow_runs(gate, work, interval, restarts)
+    charge = -math.inf
+    for j in range(count):
+        mode, own = mode_at(modes, j), mode_at(modes, j).log_prior
+        mode.bench.work.gate.verdicts[:] = gate.verdicts
+        for column in range(work.measures):
+            own += charged(mode.bench.work.gate, column, int(gate.verdicts[column]))
+        charge = log_sum(charge, own)
+    for column in range(work.measures):
+        gate.verdicts[column] *= not math.isnan(gate.raw[column])
+    return charge
 
 
 @called
-def take_row(modes: Buffer, links: Any, series: Floats, switches: Floats, shared: Floats) -> Status:
-    """The common record has the gate, and is told which mode failed."""
-    count, moves, nearest, freedom = len(switches), shared[INTERVAL] > 0, math.inf, 0
+def take_row(modes: Buffer, links: Any, series: Floats, switches: Floats, shared: Floats, restarts: bool) -> Status:
+    """The common record keeps the gate's past, and is told which mode failed."""
+    count, moves = len(switches), shared[INTERVAL] > 0
     common = mode_at(modes, count)
     if moves:
         interact(modes, switches)
     for j in range(count):
         mode, common.bench.culprit = mode_at(modes, j), j
-        work, before = mode.bench.work, _afresh(mode)
+        work, mode.log_before = mode.bench.work, _afresh(mode)
         mode.log_prior = mode.log_prior if moves else mode.log_chance
         if mode.log_prior > -math.inf:
             if (moves and not move(mode, links, series, shared)) or not sense(mode, links, shared):
                 return Status.UNDEFINED
-            copy_belief(mode.kept, work.belief, work.states)
-            if _weigh(mode, before) == Status.OVERFLOW:
+            if try_row(work, False, work.reading, onwards(shared, READINGS)) == Status.OVERFLOW:
                 return Status.OVERFLOW
-            nearest, freedom = min(nearest, work.distance), max(freedom, work.scalars)
-    limit, evidence = common.gate[max(freedom - 1, 0)], -math.inf
-    rejected = nearest > limit
+    charge = _pool_verdicts(modes, shared[INTERVAL], restarts) if common.bench.work.gate.active else 0.0
+    evidence, rejected = -math.inf, False
     for j in range(count):
-        mode = mode_at(modes, j)
-        distance = (limit if freedom > 0 else 0.0) if rejected else mode.bench.work.distance
-        mode.log_chance = mode.log_prior + mode.log_volume - distance / 2
+        mode, work = mode_at(modes, j), mode_at(modes, j).bench.work
+        mode.log_chance = mode.log_prior
+        if mode.log_prior > -math.inf:
+            rejected |= conclude_row(work, Status.TAKEN) == Status.REJECTED
+            wrap_mean(mode.bench, work.belief.mean)
+            mode.log_chance += log_evidence(work) - mode.log_before
         evidence = log_sum(evidence, mode.log_chance)
     if evidence == -math.inf:
         return Status.IMPOSSIBLE
-    common.log_chance += evidence
+    common.log_chance += evidence + charge
     for j in range(count):
-        mode = mode_at(modes, j)
-        mode.log_chance = mode.log_prior if rejected else mode.log_chance - evidence
-        if rejected and mode.log_prior > -math.inf:
-            copy_belief(mode.bench.work.belief, mode.kept, mode.bench.work.states)
+        mode_at(modes, j).log_chance -= evidence
     return Status.REJECTED if rejected else Status.TAKEN
 
 

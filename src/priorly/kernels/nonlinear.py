@@ -13,10 +13,17 @@ from priorly.kernels.future import absorb_readings, forget, meet_future, step_ba
 from priorly.kernels.linearising import Bench, linearise_sensors, predict, take_row, turn_future, wrap_mean
 from priorly.kernels.links import EARLIER, INTERVAL, NOW, READINGS
 from priorly.kernels.live import LARGEST_READING
-from priorly.kernels.passes import Results, end_series, keep_belief, keep_innovations
+from priorly.kernels.passes import (
+    Results,
+    end_series,
+    keep_belief,
+    keep_innovations,
+    keep_verdicts,
+    restarted,
+    take_as_filtered,
+)
 from priorly.kernels.records import Buffer, opened
 from priorly.kernels.rows import cells, copy, transfer
-from priorly.kernels.sensors import take_reading
 from priorly.kernels.step import begin
 from priorly.kernels.workspace import Status, Workspace
 
@@ -29,6 +36,7 @@ class Rows(NamedTuple):
     bounds: NDArray[np.int64]  # series s takes the positions from bounds[s] up to bounds[s + 1]
     numbers: NDArray[np.int64]  # in the input, of the row before these and then of each of them
     shared: Floats  # a row of shared inputs for each
+    restarts: NDArray[np.bool_]  # for each, or empty
 
 
 @inlined
@@ -58,11 +66,13 @@ def forward(buffer: Buffer, links: Any, rows: Rows, starts: Floats, results: Res
         row, shared = rows.numbers[k + 1], cells(rows.shared, k * rows.shared.shape[1])
         if rows.first + k == rows.bounds[series]:
             begin(work, starts, min(series, len(starts) - 1))
-        status = take_row(bench, links, shared, shared[INTERVAL] > 0)
-        if status > Status.REJECTED:
-            return status.value, k
+        status = take_row(bench, links, shared, len(rows.restarts) > 0 and rows.restarts[k])
+        if status > Status.REJECTED.value:
+            return status, k
         if keeps:
-            keep_innovations(work, results, row, status)
+            keep_innovations(work, results, row)
+            if work.gate.active:
+                keep_verdicts(work.gate, results, row)
             if parks:
                 _park(work, results, row)
             else:
@@ -100,13 +110,16 @@ def backward(buffer: Buffer, links: Any, rows: Rows, results: Results) -> tuple[
         _smooth_row(bench, results, row)
         if rows.first + k == rows.bounds[series]:
             continue
+        if restarted(results, row):
+            forget(work)
+            continue
         filtered, moves = copy(work.belief.mean), shared[INTERVAL] > 0
         _unpark(work, results, rows.numbers[k])
         work.prior.mean[:] = work.belief.mean
         if (moves and not predict(bench, links, shared)) or not linearise_sensors(bench, links, shared):
             return Status.UNDEFINED.value, k
         turn_future(bench, filtered)
-        absorb_readings(work, 0 if results.rejected[row] else take_reading(work, work.reading))
+        absorb_readings(work, take_as_filtered(work, work.reading, results, row))
         if moves:
             motion.control[0] = bench.moved - combine(work.prior.mean, motion.transition, 0, work.states)
             step_back(work)
@@ -125,6 +138,6 @@ def advance(
         shared[READINGS + column] = reading[column]
         if abs(reading[column]) > LARGEST_READING:
             return Status.UNUSABLE.value
-    status = take_row(bench, links, cells(shared, 0), shared[INTERVAL] > 0)
+    status = take_row(bench, links, cells(shared, 0), False)
     multiply_out(bench.work, bench.work.belief)
-    return status.value
+    return status

@@ -12,13 +12,14 @@ from priorly.kernels.algebra import combine, factor
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.factored import multiply_out
 from priorly.kernels.future import forget, meet_future, store_future
+from priorly.kernels.gate import gated_step, take_sites
 from priorly.kernels.motion import factor_noise, predicted_mean, set_interval
 from priorly.kernels.records import Buffer, opened
 from priorly.kernels.rows import cells, total, transfer
 from priorly.kernels.sensors import set_accuracy, take_reading
 from priorly.kernels.settled import go_back, meet_as_before
-from priorly.kernels.step import STEADY, begin, log_evidence, pack, step
-from priorly.kernels.workspace import Belief, Status, Workspace
+from priorly.kernels.step import STEADY, begin, log_evidence, pack
+from priorly.kernels.workspace import RESTARTED, Belief, Gate, Status, Workspace
 
 _AHEAD = 4  # rows
 
@@ -34,6 +35,7 @@ class Block(NamedTuple):
     readings: Floats
     inputs: Floats
     accuracy: Floats
+    restarts: NDArray[np.bool_]
 
 
 class Matrices(NamedTuple):
@@ -56,7 +58,8 @@ class Results(NamedTuple):
     means: Floats
     covs: Floats
     innovations: Floats
-    rejected: NDArray[np.bool_]
+    verdicts: NDArray[np.int8]  # (rows, measures)
+    sites: Floats  # (rows, measures, 2): for a smoother, the shift and the variance of each heavy-tailed reading
 
 
 @called
@@ -76,7 +79,7 @@ def _load_step(matrix: Floats, stack: Floats, row: int) -> bool:
 
 
 @inlined
-def _row_number(block: Block, k: int) -> int:
+def row_number(block: Block, k: int) -> int:
     return block.order[k] if len(block.order) > 0 else block.first + k
 
 
@@ -129,10 +132,34 @@ def _reach_time(work: Workspace, block: Block, matrices: Matrices, k: int, start
 
 
 @inlined
-def keep_innovations(work: Workspace, results: Results, row: int, status: Status) -> None:
-    results.rejected[row] = status == Status.REJECTED
+def keep_innovations(work: Workspace, results: Results, row: int) -> None:
     for i in range(work.measures):
         cells(results.innovations, row * work.measures)[i] = work.innovations[i]
+
+
+@called
+def keep_verdicts(gate: Gate, results: Results, row: int) -> None:
+    for i in range(results.verdicts.shape[1]):
+        results.verdicts[row, i] = gate.verdicts[i]
+        if len(results.sites) > 0:
+            results.sites[row, i, 0], results.sites[row, i, 1] = gate.site_shifts[i], gate.site_variances[i]
+
+
+@inlined
+def restarted(results: Results, row: int) -> bool:
+    """Whether the filter restarted at this row, which then says nothing of the rows before it."""
+    found = 0
+    for i in range(results.verdicts.shape[1]):
+        found |= results.verdicts[row, i]
+    return found & RESTARTED != 0
+
+
+@inlined
+def take_as_filtered(work: Workspace, reading: Floats, results: Results, row: int) -> int:
+    """`take_reading` for a backward pass."""
+    if len(results.sites) > 0:
+        return take_sites(work, reading, cells(results.sites, 2 * row * work.measures))
+    return take_reading(work, reading)
 
 
 @inlined
@@ -157,20 +184,24 @@ def forward(buffer: Buffer, block: Block, matrices: Matrices, results: Results, 
     work: Workspace = opened(buffer)
     states, measures, series, keeps = work.states, work.measures, block.series, len(results.means) > 0
     for k in range(len(block.readings)):
-        row, starts = _row_number(block, k), block.first + k == block.bounds[series]
+        row, starts = row_number(block, k), block.first + k == block.bounds[series]
         if starts:
             begin(work, matrices.starts, min(series, len(matrices.starts) - 1))
+        earlier = work.time
         moves = _reach_time(work, block, matrices, k, starts)
         _enter_row(work, block, matrices, k, row)
         steady = work.streak == STEADY and moves
-        status = step(work, moves, cells(block.readings, k * measures))
-        if status > Status.REJECTED:
-            return status.value, row
+        reading, restarts = cells(block.readings, k * measures), len(block.restarts) > 0 and block.restarts[k]
+        status = gated_step(work, moves, reading, reading, work.time - earlier if moves else 0.0, restarts)
+        if status > Status.REJECTED.value:
+            return status, row
         _leave_row(work, block, matrices, k, row)
+        if work.gate.active and len(results.verdicts) > 0:
+            keep_verdicts(work.gate, results, row)
         if keeps:
             if len(block.order) > 0:
                 _call_ahead(work, block, results, k + _AHEAD)
-            keep_innovations(work, results, row, status)
+            keep_innovations(work, results, row)
             belief, steady = work.spare if smooths else work.belief, steady and work.streak == STEADY
             if smooths:
                 values, at = cells(results.means, row * states), row * states * states
@@ -193,7 +224,7 @@ def backward(buffer: Buffer, block: Block, matrices: Matrices, results: Results)
     for k in range(len(block.readings) - 1, -1, -1):
         if block.first + k < block.bounds[series]:
             series -= 1
-        row, ends = _row_number(block, k), block.first + k + 1 == block.bounds[series + 1]
+        row, ends = row_number(block, k), block.first + k + 1 == block.bounds[series + 1]
         if len(block.order) > 0:
             _call_ahead(work, block, results, k - _AHEAD)
         if ends:
@@ -202,11 +233,12 @@ def backward(buffer: Buffer, block: Block, matrices: Matrices, results: Results)
         _leave_row(work, block, matrices, k, row)
         go_back(work, _reach_time(work, block, matrices, k, ends))
         store_future(work, results.means, results.covs, row)
-        if results.rejected[row]:
+        if work.gate.active and restarted(results, row):
+            forget(work)
             work.pending = work.streak = 0
         else:
             _enter_row(work, block, matrices, k, row)
-            work.pending = take_reading(work, cells(block.readings, k * work.measures))
+            work.pending = take_as_filtered(work, cells(block.readings, k * work.measures), results, row)
 
 
 def draw(buffer: Buffer, block: Block, matrices: Matrices, states: Floats, readings: Floats) -> None:
@@ -215,7 +247,7 @@ def draw(buffer: Buffer, block: Block, matrices: Matrices, states: Floats, readi
     belief, motion, sensors, size, measures = work.belief, work.motion, work.sensors, work.states, work.measures
     rank = -1
     for k in range(len(block.readings)):
-        row = _row_number(block, k)
+        row = row_number(block, k)
         state, reading = cells(states, row * size), cells(readings, row * measures)
         starts = block.first + k == 0
         if starts:

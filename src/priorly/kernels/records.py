@@ -45,6 +45,11 @@ def layout(record: type, width: int, capacity: int) -> np.dtype[np.void]:
     return np.dtype({"names": names, "formats": formats, "itemsize": size}, align=True)
 
 
+def allocate_many(dtype: np.dtype[np.void], count: int) -> Buffer:
+    """So many zeroed records in a row."""
+    return allocate(np.dtype([("each", dtype, (count,))]))["each"][0]
+
+
 def allocate(dtype: np.dtype[np.void], like: Buffer | None = None) -> Buffer:
     """One record, zeroed or copied from `like`, as an array of length 1 that starts on a cache line."""
     memory = np.zeros(dtype.itemsize + 64, np.uint8)
@@ -68,6 +73,14 @@ class RecordType(types.Type):
 
 
 register_model(RecordType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, ir.IntType(8).as_pointer()))
+
+
+@intrinsic
+def as_opened(typing: Any, record: Any) -> Any:
+    """`opened`, for a record that Numba was handed by its address."""
+    return RecordType(record)(record), lambda _, builder, __, values: builder.bitcast(
+        values[0], ir.IntType(8).as_pointer()
+    )
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from priorly.kernels.diffuse import abandon, pin
 from priorly.kernels.exact import contradicts, note_magnitude, rounding_gain
 from priorly.kernels.factored import SETTLED, condition, copy_belief, refactor, same_covariance
 from priorly.kernels.motion import predict_covariance, predicted_mean
+from priorly.kernels.reacquisition import forget_runs
 from priorly.kernels.rows import all_within, cells, copy, total, transfer
 from priorly.kernels.sensors import take_reading
 from priorly.kernels.workspace import Belief, Status, Workspace
@@ -33,6 +34,7 @@ def begin(work: Workspace, packed: Floats, index: int) -> None:
             belief.flats += 1
     refactor(work, belief, states)
     work.magnitude[:] = 0.0
+    forget_runs(work.gate)
     work.streak, work.distance, work.scalars, work.volume, work.log_volume = 0, 0.0, 0, 1.0, 0.0
 
 
@@ -119,11 +121,6 @@ def step(work: Workspace, moves: bool, reading: Floats) -> Status:
             mean += error * rounding_gain(work, i)
 
     work.scalars += freedom
-    limit = work.gate[max(freedom - 1, 0)]
-    if distance > limit:
-        copy_belief(belief, work.prior, work.states)
-        work.streak, work.distance = 0, work.distance + (limit if freedom > 0 else 0.0)
-        return Status.REJECTED
     if not all_within(mean, LARGEST):
         return Status.OVERFLOW
     belief.mean[:], work.distance = mean, work.distance + distance

@@ -22,7 +22,8 @@ from priorly.kernels.mixing import (
     take_row,
 )
 from priorly.kernels.nonlinear import Rows
-from priorly.kernels.passes import Results, keep_belief
+from priorly.kernels.passes import Results, keep_belief, keep_verdicts
+from priorly.kernels.reacquisition import forget_runs
 from priorly.kernels.records import Buffer
 from priorly.kernels.rows import cells, total
 from priorly.kernels.step import pack
@@ -54,11 +55,13 @@ def forward(
         if rows.first + k == rows.bounds[at]:
             load(modes, starts, min(at, len(starts.log_chances) - 1))
             common.log_chance = 0.0
-        status = take_row(modes, links, series, switches, cells(rows.shared, k * rows.shared.shape[1]))
+            forget_runs(common.bench.work.gate)
+        shared, restarts = cells(rows.shared, k * rows.shared.shape[1]), len(rows.restarts) > 0 and rows.restarts[k]
+        status = take_row(modes, links, series, switches, shared, restarts)
         if status > Status.REJECTED:
             return status.value, k
         if keeps:
-            results.rejected[row] = status == Status.REJECTED
+            keep_verdicts(common.bench.work.gate, results, row)
             surprises(modes, cells(results.innovations, row * results.innovations.shape[1]))
             if len(each.beliefs) > 0:
                 _store(modes, each, row)
@@ -84,7 +87,9 @@ def advance(modes: Buffer, links: Any, series: Floats, switches: Floats, shared:
             return Status.UNUSABLE.value
     if len(starts.log_chances) > 0:
         load(modes, starts, 0)
-    status = take_row(modes, links, series, switches, cells(shared, 0))
+        forget_runs(common.bench.work.gate)
+    status = take_row(modes, links, series, switches, cells(shared, 0), False)
+    surprises(modes, common.bench.work.innovations)
     gather_filtered(modes)
     multiply_out(common.bench.work, common.gathered)
     return status.value

@@ -20,6 +20,14 @@ class Status(IntEnum):
     UNDEFINED = 5  # a function of the model failed
 
 
+# A reading's verdict is a sum of these.
+REJECTED = 1  # it was skipped
+FAR = 2  # it lay outside the gate or, with heavy tails, far enough out to lose its weight
+ABRUPT = 4  # and a long way so
+CONTINUES = 8  # it carries on a run from the far reading before it
+RESTARTED = 16  # the belief was widened to take it
+
+
 class Belief:
     """x = mean + the sum of unit[j] * Normal(0, variances[j]) + any multiple of each flat[k]."""
 
@@ -81,6 +89,46 @@ class Future:
     variances: Row  # infinite in a free slot
 
 
+class Gate:
+    """How readings are judged before they are taken, what became of the latest row, and each column's recent past."""
+
+    active: bool  # there is a gate, a sensor with heavy tails or a restart to make
+    entry: int  # the address of `judged_step`
+    judges: bool  # it decides on restarts by itself, and is not told of them
+    sensor: PerColumn  # the first column of the sensor that each column belongs to
+    limits: PerColumn  # the largest squared distance accepted, by degrees of freedom less one
+    df: PerColumn  # of a column with Student's t noise, and 0 for normal noise
+    student_limits: PerColumn  # the largest squared score accepted of such a column
+
+    interval: float
+    raw: PerColumn  # the readings as they came
+    reading: PerColumn  # and as those of linear sensors
+    tried: PerColumn
+    verdicts: PerColumn
+    scores: PerColumn  # the innovations with every sensor taken
+    charges: PerColumn  # the log density at the edge of a rejected sensor's region
+    site_shifts: PerColumn  # a heavy-tailed reading was taken as a normal one that lies this much higher
+    site_variances: PerColumn
+    gain: Row
+    disturbed: bool  # the belief is that of a trial
+    distance: float  # the series' totals before the row
+    scalars: int
+    volume: float
+    log_volume: float
+
+    lost: bool
+    run: PerColumn  # how many far readings have come running
+    agreeing: PerColumn  # how many of the latest of those agree
+    growing: PerColumn  # how many have built up from just outside the gate, as in a manoeuvre
+    last_error: PerColumn
+    last_slope: PerColumn
+    elapsed: PerColumn  # the time since the column was read
+    silence: PerColumn  # the rows since it was accepted
+    support: PerColumn  # its readings that passed a check since the start or a restart, as far as they matter
+    last_raw: PerColumn
+    may_repeat: PerColumn  # an accepted reading has equalled the one before, so a repeat is no sign of a stuck sensor
+
+
 class Workspace:
     """A model, its belief, the totals of the series so far, and scratch."""
 
@@ -90,7 +138,7 @@ class Workspace:
     exact: bool  # some reading may be free of noise, so a zero variance has to be told from rounding
     motion: Motion
     sensors: Sensors
-    gate: PerColumn  # the largest squared distance accepted, by degrees of freedom less one
+    gate: Gate
 
     belief: Belief
     prior: Belief  # before the latest row's readings

@@ -56,9 +56,12 @@ class _Stretch:
         clouds = self.track.estimates.rows.get("cloud")
         return None if clouds is None else weights @ clouds[self.track.log.numbers(self.positions)]
 
+    def rejected(self, column: int) -> Any:
+        return self.of(list(self.track.rejected_by.values())[column])
+
     def readings(self, column: int) -> tuple[Floats, Floats]:
         """Those that were taken and those that were rejected, each with NaN in place of the others."""
-        values, rejected = self.track.log.readings.column(column)[self.positions], self.of(self.track.rejected)
+        values, rejected = self.track.log.readings.column(column)[self.positions], self.rejected(column)
         return np.where(rejected, np.nan, values), np.where(rejected, values, np.nan)
 
     def estimate(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -111,8 +114,8 @@ def track_panels(shown: Track) -> list[Panel]:
         if not np.isnan(row).any()
     ]
     pair = [_state_read(row) for row in sensors]
-    if len(pair) == 2 and None not in pair and pair[0] != pair[1]:
-        panels.append(Panel("Path" + of_some, partial(_draw_path, stretches, pair, names, True), tall=True))
+    if (len(pair) == 2 or track.log.labels.ground) and None not in pair and pair[0] != pair[1]:
+        panels.append(Panel("Path" + of_some, partial(_draw_path, stretches, pair[:2], names, True), tall=True))
     elif plane := next((each for each in _PLANES if set(each) <= set(track.names)), None):
         path = partial(_draw_path, stretches, [track.names.index(name) for name in plane], list(plane), False)
         panels.insert(0, Panel("Path" + of_some, path, tall=True))
@@ -186,7 +189,8 @@ def _draw_estimate(ax: Axes, stretch: _Stretch, weights: Floats, alone: bool) ->
     starts, kept, clouds = bucket_starts(times), extremes(times, mean), stretch.clouds(weights) if alone else None
     line: dict[str, Any] = {"linestyle": "--" if ahead else "-", "marker": "o" if len(times) == 1 else None}
     label = stretch.label if clouds is None else stretch.label.replace("95%", "mean and cloud")
-    wraps = 1 + np.flatnonzero((np.abs(np.diff(mean[kept])) > np.pi) & np.any(weights * stretch.track.engine.angles()))
+    turn = np.abs(weights * stretch.track.engine.turns()).max()
+    wraps = 1 + np.flatnonzero((np.abs(np.diff(mean[kept])) > turn / 2) & (turn > 0))
     broken = (np.insert(values[kept], wraps, np.nan) for values in (times, mean))
     ax.plot(*broken, label=label, color=stretch.colour, linewidth=1.3, zorder=3, **line)
     if clouds is not None:
@@ -262,7 +266,9 @@ def _draw_path(stretches: list[_Stretch], pair: list[int], names: list[str], rea
             (taken_x, skipped_x), (taken_y, skipped_y) = stretch.readings(0), stretch.readings(1)
             kept = np.union1d(scattered(times, taken_x), scattered(times, taken_y))
             ax.plot(taken_x[kept], taken_y[kept], color=READING, label="readings", **dots(len(kept)))
-            skipped.append((skipped_x[kept := scattered(times, skipped_x + skipped_y)], skipped_y[kept]))
+            either = stretch.rejected(0) | stretch.rejected(1)
+            x, y = (np.where(either, np.fmax(*pair), np.nan) for pair in ((taken_x, skipped_x), (taken_y, skipped_y)))
+            skipped.append((x[kept := scattered(times, x + y)], y[kept]))
         kept = np.union1d(extremes(times, across), extremes(times, up))
         clouds, rows = stretch.track.estimates.rows.get("cloud"), stretch.of(np.arange(len(stretch.track.log)))
         label = stretch.label if clouds is None else stretch.label.replace("95%", "mean and clouds")
@@ -291,9 +297,9 @@ def _draw_innovations(stretches: list[_Stretch], names: list[str], ax: Axes) -> 
     ax.axhspan(-REACH, REACH, color=READING, alpha=0.12, linewidth=0)
     in_view, rejected = [np.array([-3.0, 3.0])], []
     for stretch in (stretch for stretch in stretches if stretch.track.past is None):
-        times, skipped = stretch.times, stretch.of(stretch.track.rejected)
+        times = stretch.times
         for column, (name, colour) in enumerate(zip(names, COLOURS, strict=False)):
-            values = stretch.of(stretch.track.innovations[..., column])
+            values, skipped = stretch.of(stretch.track.innovations[..., column]), stretch.rejected(column)
             kept = scattered(times, np.where(skipped, np.nan, values), ordinary=4)
             ax.plot(times[kept], values[kept], color=colour, label=literal(name) * (len(names) > 1), **dots(len(kept)))
             in_view.append(values[kept])

@@ -1,4 +1,4 @@
-"""Tail areas and quantiles of the normal and chi-squared distributions."""
+"""Tail areas and quantiles of the normal, chi-squared and Student's distributions."""
 
 import math
 from functools import cache
@@ -26,3 +26,10 @@ def chi2_tail(value: float, freedom: int) -> float:
     half, odd = value / 2, freedom % 2 / 2
     terms = (math.exp((k + odd) * math.log(half) - half - math.lgamma(k + odd + 1)) for k in range(freedom // 2))
     return sum(terms, math.erfc(math.sqrt(half)) if odd else 0.0)
+
+
+def squared_student_quantile(level: float, df: float) -> float:
+    """The value below which lies `level` of the distribution of a Student's t squared."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(df, (1 - level) / 2)) ** 2

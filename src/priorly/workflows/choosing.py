@@ -7,13 +7,9 @@ import numpy as np
 
 from priorly.errors import InputError
 from priorly.filters.likelihood import Likelihood
-from priorly.filters.linear.ready_made import Kinematic, constant_acceleration, constant_velocity, local_level
+from priorly.filters.linear.ready_made import READY_MADE
 from priorly.fitting.fit import fit
 from priorly.frames.logs import Log
-
-READY_MADE: dict[str, type[Kinematic]] = {
-    kind.__name__: kind for kind in (local_level, constant_velocity, constant_acceleration)
-}
 
 
 def score_models(likelihood: Likelihood, fixed: Mapping[str, Any]) -> dict[str, float]:

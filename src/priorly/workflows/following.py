@@ -1,6 +1,8 @@
 """Filter a stream of CSV lines as they come, with a tracker for each group."""
 
+from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ from priorly.filters.model import Model
 from priorly.filters.tracker import Tracker
 from priorly.frames.asking import Spelling, Wanted
 from priorly.frames.grids import HEAD_ROWS
+from priorly.frames.roles import Roles, listed_names, refuse_other_columns
 from priorly.frames.rows import RowReader, header_reader, is_data, no_header
 from priorly.frames.tables import plain_name
 from priorly.frames.times import instant, time_between
@@ -20,13 +23,14 @@ from priorly.frames.writing import csv_cell
 from priorly.workflows.replaying import StreamState
 
 _LONGEST_TITLE = 10_000
+_NO_HISTORY: deque[bytes] = deque(maxlen=0)  # a stream shows no concerns, and may have very many trackers
 
 
 class Follower:
     """Turns each line of a stream into a line of estimates.
 
-    `options` are those of `filter`, and `complain` is told of each line that is passed over as bad. With a
-    `state` file, the trackers go on from it, and the rows that they hold already are skipped.
+    `options` are those of `filter`, and `complain` is told of each line that is passed over as bad, and of a lost
+    track. With a `state` file, the trackers go on from it, and the rows that they hold already are skipped.
     """
 
     def __init__(
@@ -37,21 +41,29 @@ class Follower:
         complain: Callable[[str], None],
         state: Path | None,
     ) -> None:
-        options = dict(options)
-        self._time, self._by = options.pop("time"), options.pop("by")
-        self._inputs = options.pop("inputs") or []
-        self._make = partial(model.tracker, **options)
+        self._model, self._spelling, self._complain = model, spelling, complain
+        self._options = {name: value for name, value in options.items() if name not in ("time", "by")}
+        self._roles = roles = Roles.among(options)
+        self._time, self._by, self._increments = roles.time, roles.by, listed_names(roles.increments)
+        self._inputs = [name for name in listed_names(roles.inputs) if name not in self._increments]
+        self._make = partial(model.tracker, **self._options)
         self._measures = list(self._make().measures or ())
         numbers, labels = ([], self._measures) if model.reads_labels else (self._measures, [])
-        keywords = [name for name in model.columns() if plain_name(name) not in map(plain_name, self._measures)]
-        self._wanted = Wanted(self._time, [*numbers, *self._inputs], labels=labels, by=self._by, optional=keywords)
-        self._model, self._options, self._spelling, self._complain = model, options, spelling, complain
+        taken = set(map(plain_name, [*self._measures, *self._increments]))
+        keywords = [name for name in model.columns() if plain_name(name) not in taken]
+        numbers = [*numbers, *self._inputs, *self._increments]
+        self._wanted = Wanted(self._time, numbers, labels=labels, by=self._by, optional=keywords)
         self._reader: RowReader | None = None
         self._titles: list[str] = []  # the lines above the header
+        self._watches = False  # the trackers can be lost
+        self._lost: set[str | None] = set()
         self.lines = self.taken = self.skipped = self.bad = 0
-        columns = {"time": [self._time], "by": [self._by], "measure": self._measures, "input": self._inputs}
+        inputs = [*self._inputs, *self._increments]
+        columns = {"time": [self._time], "by": [self._by], "measure": self._measures, "input": inputs}
         self.state = StreamState(state, columns, self._make) if state else None
         self._trackers: dict[str | None, Tracker] = self.state.trackers if self.state else {}
+        for tracker in self._trackers.values():
+            tracker.recent = _NO_HISTORY
         if resumed := next(iter(self._trackers.values()), None):
             self._make = partial(self._make, gate=resumed.gate, method=resumed.method, max_delay=resumed.max_delay)
 
@@ -74,27 +86,43 @@ class Follower:
     def finish(self) -> None:
         """Raise if the stream has ended without a header, or with bad rows only."""
         if self._reader is None:
-            raise no_header(self._titles, self._wanted)
+            raise self._no_header()
         if self.bad and not (self.taken or self.skipped):
             raise InputError("no row of the stream could be used")
+
+    def _no_header(self) -> InputError:
+        error = no_header(self._titles, self._wanted)
+        origin = self._model.origin if "".join(self._titles).strip() else None
+        return InputError(f"the model in {origin} is for other columns: {error}") if origin else error
 
     def _find_header(self, line: str) -> str:
         if reader := header_reader(line, self._wanted, self._spelling):
             self._reader = reader
             return self._start(reader)
+        ungrouped = replace(self._wanted, by=None)
+        if self._by and self._by == self._model.roles.by and header_reader(line, ungrouped, self._spelling):
+            self._by, self._wanted = None, ungrouped  # a model that was learned from a fleet may follow one member
+            return self._find_header(line)
         self._titles.append(line[:_LONGEST_TITLE])
         if is_data(line) or self.lines >= HEAD_ROWS:
-            raise no_header(self._titles, self._wanted)
+            raise self._no_header()
         return ""
 
     def _start(self, reader: RowReader) -> str:
         """Check the columns as a bulk run would, and return its header."""
-        options, names = self._options, [reader.name(name) for name in reader.values]
+        roles, names = self._roles, [reader.name(name) for name in reader.values]
+        if self._model.origin:
+            refuse_other_columns(
+                [name for name in self._wanted.optional if name not in reader.values], self._model.origin
+            )
         blank = pl.DataFrame({name: [None] for name in names}, dict.fromkeys(names, pl.Float64))
-        self._model.read(blank, measures=options["measures"], inputs=self._inputs or None)
-        if options["measures"]:
-            self._make = partial(self._make, measures=names[: len(self._measures)])
+        inputs = [*self._inputs, *self._increments] or None
+        self._model.read(blank, measures=roles.readings or None, inputs=inputs)
+        if roles.names_readings:
+            spelt = names[: len(self._measures)]
+            self._make = partial(self._make, measures=spelt, geographic=spelt[:2] if roles.geographic else None)
         tracker = self._make()
+        self._watches = tracker.judges
         header = [*(reader.name(name) for name in (self._time, self._by) if name), *dict(tracker.columns())]
         return ",".join(map(csv_cell, header if tracker.gate is None else [*header, "rejected"])) + "\n"
 
@@ -102,7 +130,7 @@ class Follower:
         if self.state and self.state.holds(group, time, values):
             self.skipped += 1
             return ""
-        tracker = self._trackers.get(group) or self._make()
+        tracker = self._trackers.get(group) or self._new_tracker()
         measures, inputs = len(self._measures), len(self._measures) + len(self._inputs)
         given: dict[str, Any] = dict(zip(names[inputs:], values[inputs:], strict=True)) if len(names) > inputs else {}
         if self._inputs:
@@ -112,10 +140,19 @@ class Follower:
         if self.state:
             self.state.note(group, time, values)
         self.taken += 1
+        if self._watches and tracker.lost != (group in self._lost):
+            self._lost ^= {group}
+            news = "is lost: the readings lie far from it, and are being skipped" if tracker.lost else "is found again"
+            self._complain(f"line {self.lines}: the track{f' of {group}' * (group is not None)} {news}")
         return self._line(time, group, tracker)
 
+    def _new_tracker(self) -> Tracker:
+        tracker = self._make()
+        tracker.recent = _NO_HISTORY
+        return tracker
+
     def _line(self, time: Any, group: str | None, tracker: Tracker) -> str:
-        cells = [repr(value) if type(value) is float else csv_cell(value) for _, value in tracker.columns()]
+        cells = [repr(x) if type(x) is float and x == x else csv_cell(x) for _, x in tracker.columns()]
         if group is not None:
             cells.insert(0, csv_cell(group))
         if time is not None:

@@ -8,14 +8,17 @@ from typing import Any, Self
 
 from priorly import tasks
 from priorly.errors import InputError, unknown
+from priorly.filters.automatic.model import AutomaticModel
 from priorly.filters.likelihood import Likelihood
-from priorly.filters.linear.ready_made import Kinematic, local_level
+from priorly.filters.linear.ready_made import READY_MADE, Kinematic, local_level
 from priorly.filters.model import Model
 from priorly.fitting.fit import fit
 from priorly.fitting.result import Fit
 from priorly.frames.asking import Wanted
+from priorly.frames.finding import Glimpse, find_roles
+from priorly.frames.roles import Roles
 from priorly.summary import plus_minus
-from priorly.workflows.choosing import READY_MADE, score_models
+from priorly.workflows.choosing import score_models
 
 _NOISES = ("process_sd", "noise_sd")
 
@@ -34,6 +37,8 @@ class Settled:
 
     def fields(self) -> dict[str, Any]:
         fit = self.fit
+        if isinstance(self.model, AutomaticModel):
+            return self.model.fields()
         return {
             "model": type(self.model).__name__,
             **({"params": fit.params, "stderr": fit.stderr, "converged": fit.converged, "aic": fit.aic} if fit else {}),
@@ -41,6 +46,8 @@ class Settled:
         }
 
     def facts(self) -> list[tuple[str, str]]:
+        if isinstance(self.model, AutomaticModel):
+            return []  # its track says what it found
         facts = [("model", self.model.summary().title)]
         if len(self.scores) > 1:
             best, *rest = sorted(self.scores, key=self.scores.__getitem__, reverse=True)
@@ -62,8 +69,8 @@ class Recipe:
         """`axes` is the number of measured columns, which a ready-made model needs."""
         fixed = dict(settings)
         if _is_ready_made(make):
-            for name in fixed.keys() - {*_NOISES, "axes"}:
-                raise unknown("parameter", name, _NOISES)
+            for name in fixed.keys() - {*_NOISES, "axes", "noise_df"}:
+                raise unknown("parameter", name, (*_NOISES, "noise_df"))
             if not axes:
                 raise InputError("name the column of readings with --measure")
             return cls(make, {"axes": axes, **fixed}, {name: 1.0 for name in _NOISES if name not in fixed})
@@ -72,6 +79,11 @@ class Recipe:
         for name in fixed:
             raise InputError(f"the model is ready built, so {name} cannot be set; name a function that makes it")
         return cls(make, {}, {})
+
+    @property
+    def ready(self) -> bool:
+        """Whether there is nothing to choose, fit or learn."""
+        return self.make is not None and not self.free
 
     def draft(self) -> Model:
         """A model that reads data as the fitted one will. With nothing to choose or fit, it is the model."""
@@ -99,8 +111,29 @@ class Recipe:
         accuracies = [name for name in (noise if isinstance(noise, list) else [noise]) if isinstance(name, str)]
         numbers, labels = ([], measures) if model.reads_labels else (measures, [])
         named = [name for option in ("inputs", "increments", "geographic") for name in options.get(option) or ()]
-        numbers = [*numbers, *named, *accuracies]
+        own = model.columns() if isinstance(model, AutomaticModel) and not model.origin else ()
+        numbers = [*numbers, *named, *accuracies, *own]
         return Wanted(options["time"], numbers, labels=labels, by=options["by"], optional=model.columns())
+
+
+@dataclass(frozen=True)
+class Learning(Recipe):
+    """The default model, which is learned whole. `make` is one that is `unlearned`."""
+
+    @property
+    def ready(self) -> bool:
+        return False
+
+    def settled(self, data: Any, sample: Likelihood, **options: Any) -> Settled:
+        tasks.start("Learning the sensor")
+        return Settled(self.make.learned_from(sample.whole), None, {})
+
+
+def learning(columns: list[Glimpse], options: dict[str, Any], accuracy: Any, flags: bool) -> Learning:
+    """The default model for a table with these columns. It adds the roles that it finds to `options`."""
+    roles, accuracy = find_roles(columns, Roles.among(options), accuracy, flags)
+    options.update(roles.options())
+    return Learning(AutomaticModel.unlearned(roles, len(roles.readings), accuracy), {}, {})
 
 
 def _is_ready_made(make: Any) -> bool:

@@ -1,5 +1,6 @@
 """The main job: choose a model, fit what is open, filter or smooth, and forecast."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import polars as pl
 
 from priorly import tasks
 from priorly.filters.track import Track
+from priorly.frames.finding import refuse_mixed_series
 from priorly.frames.logs import Log
-from priorly.summary import Summarised, Summary
+from priorly.summary import MOST_CONCERNS, Summarised, Summary
 from priorly.workflows.recipes import Recipe, Settled
 
 _STEPS_SHOWN = 100_000
@@ -26,7 +28,7 @@ class Tracking(Summarised):
 
     @property
     def concerns(self) -> tuple[str, ...]:
-        return self.notes + self.settled.concerns + self.track.concerns
+        return (self.notes + self.settled.concerns + self.track.concerns)[:MOST_CONCERNS]
 
     def to_frame(self) -> pl.DataFrame:
         """The track's rows and then the forecast's. With a gate, a last column marks the rejected readings."""
@@ -54,12 +56,13 @@ class Tracking(Summarised):
 
     def summary(self) -> Summary:
         summary, facts = self.track.summary(), self.settled.facts()
-        facts += _median_step(self.track.log)
+        steps = _median_step(self.track.log)
+        facts = [*facts, *steps, *summary.facts] if facts else [*summary.facts[:1], *steps, *summary.facts[1:]]
         table = summary.table
         if self.forecast is not None and self.track.log.series_count == 1:
             ahead = [f"{len(self.forecast):,} ahead", *(row[1] for row in self.forecast.summary().table[1:])]
             table = tuple((*row, cell) for row, cell in zip(table, ahead, strict=True))
-        return replace(summary, facts=(*facts, *summary.facts), table=table, concerns=self.concerns)
+        return replace(summary, facts=tuple(facts), table=table, concerns=self.concerns)
 
 
 def _median_step(log: Log) -> list[tuple[str, str]]:
@@ -81,10 +84,13 @@ def _latest(name: str, track: Track | None) -> dict[str, Any]:
     return {name: track.fields_at(track.log.numbers(len(track.log) - 1))}
 
 
-def run_tracking(table: pl.DataFrame, recipe: Recipe, smooth: bool, forecast: int, **options: Any) -> Tracking:
-    """`options` are those of `filter`."""
+def run_tracking(
+    table: pl.DataFrame, recipe: Recipe, smooth: bool, forecast: int, labels: Mapping[str, Any], **options: Any
+) -> Tracking:
+    """`options` are those of `filter`. The default model checks that no column of `labels` should be the groups."""
     likelihood = recipe.draft().likelihood(table, **options)
     log, options = likelihood.whole, {"gate": likelihood.gate, **likelihood.options}
+    refuse_mixed_series(log, labels, flags=True)
     settled = recipe.settled(log, likelihood, **options)
     tasks.start("Smoothing" if smooth else "Filtering", len(table))
     track = (settled.model.smooth if smooth else settled.model.filter)(log, **options)

@@ -18,7 +18,7 @@ from priorly.filters.discrete.sweeps import Sweeps, Walker, impossible
 from priorly.filters.engine import Engine, Estimates
 from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.tracker import Tracker
-from priorly.frames.arrays import frozen, number
+from priorly.frames.arrays import frozen, number, probability
 from priorly.frames.labels import coded_labels
 from priorly.frames.logs import Log
 from priorly.frames.times import Instant
@@ -80,8 +80,8 @@ class DiscreteEngine(Engine):
         return Estimates(self._rows(log, chances.reshape(len(log), -1)), 0.0, chances[:, -1])
 
     def _rows(self, log: Log, chances: Floats) -> dict[str, Any]:
-        innovations = np.broadcast_to(np.nan, (len(log), log.readings.width))
-        return {"probabilities": chances, "innovations": innovations, "rejected": np.broadcast_to(False, len(log))}
+        innovations, verdicts = (np.broadcast_to(x, (len(log), log.readings.width)) for x in (np.nan, np.int8(0)))
+        return {"probabilities": chances, "innovations": innovations, "verdicts": verdicts}
 
     def evidence(self, log: Log, gate: float | None) -> float:
         return self.sweeps(log, gate).evidence()
@@ -124,6 +124,16 @@ class DiscreteTrack(ChanceTrack):
     def cov(self) -> Floats:
         apart = self._values - self.mean[..., None, :]
         return frozen(np.einsum("...s,...si,...sj->...ij", self.probabilities, apart, apart))
+
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """Between the states at which the cumulative probability passes each tail."""
+        tail, ends = (1 - probability(level, "level")) / 2, []
+        for values in self._values.T:
+            order = np.argsort(values)
+            below = self.probabilities[..., order].cumsum(axis=-1)
+            ends.append([values[order][(below[..., :-1] < edge).sum(axis=-1)] for edge in (tail, 1 - tail)])
+        low, high = np.stack(ends, axis=-1)
+        return frozen(low), frozen(high)
 
     def columns(self) -> list[tuple[str, Any]]:
         return self.engine.columns(self.by_row(self.probabilities))

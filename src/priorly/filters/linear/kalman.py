@@ -34,34 +34,37 @@ def evidence(system: System, log: Log, gate: float | None = None) -> Floats:
 
 def estimate(system: System, log: Log, gate: float | None, smooth: bool) -> Estimates:
     """Every row's filtered or smoothed belief."""
-    results = blank_results(log, system.states)
+    results = blank_results(log, system.states, smooth and system.sensors.heavy_tailed)
     _run(system, log, gate, results, smooth)
     return as_estimates(results)
 
 
-def blank_results(log: Log, states: int) -> Results:
-    rows, series = len(log), log.series_count
+def blank_results(log: Log, states: int, sites: bool = False) -> Results:
+    rows, series, measures = len(log), log.series_count, log.readings.width
     return Results(
         totals=np.empty((series, 3)),
         ends=np.empty((series, 2 * states + 2, states)),
         means=np.empty((rows, states)),
         covs=np.empty((rows, states, states)),
-        innovations=np.empty((rows, log.readings.width)),
-        rejected=np.zeros(rows, bool),
+        innovations=np.empty((rows, measures)),
+        verdicts=np.zeros((rows, measures), np.int8),
+        sites=np.empty((rows, measures, 2)) if sites else NONE,
     )
 
 
 def as_estimates(results: Results) -> Estimates:
-    totals, ends, means, covs, innovations, rejected = results
-    rows = {"mean": means, "cov": covs, "innovations": innovations, "rejected": rejected}
+    totals, ends, means, covs, innovations, verdicts, _ = results
+    rows: dict[str, Any] = {"mean": means, "cov": covs, "innovations": innovations, "verdicts": verdicts}
     return Estimates(rows, float(totals[:, 0].sum()), ends)
 
 
 def simulate(system: System, log: Log, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """States and readings for the rows of a log of one series."""
     states, readings = (rng.standard_normal((len(log), size)) for size in (system.states, log.readings.width))
+    if system.sensors.heavy_tailed:
+        readings /= np.sqrt(rng.chisquare(system.sensors.df, readings.shape) / system.sensors.df)
     buffer = system.workspace()
-    for block in _blocks(log, 0, len(log), _block_rows(system, log)):
+    for block in blocks(log, 0, len(log), _block_rows(system, log)):
         kernel(passes.draw, buffer.dtype)(buffer, block, system.matrices, states, readings)
     return states, readings
 
@@ -103,11 +106,11 @@ class _Run(NamedTuple):
     size: int
 
     def workspace(self) -> Buffer:
-        return self.system.workspace(self.gate, self.exact)
+        return self.system.workspace(self.gate, self.exact, self.log.restarts is not None)
 
     def forward(self, buffer: Buffer, start: int, stop: int, smooths: bool = False, share: float = 1) -> None:
         """`share` is how much of the whole job this pass is, for showing progress."""
-        for block in _blocks(self.log, start, stop, self.size):
+        for block in blocks(self.log, start, stop, self.size):
             status, row = kernel(passes.forward, buffer.dtype)(
                 buffer, block, self.system.matrices, self.results, smooths
             )
@@ -116,16 +119,17 @@ class _Run(NamedTuple):
             tasks.advance(int(share * len(block.readings)))
 
     def backward(self, buffer: Buffer, start: int, stop: int) -> None:
-        for block in _blocks(self.log, start, stop, self.size, backwards=True):
+        for block in blocks(self.log, start, stop, self.size, backwards=True):
             kernel(passes.backward, buffer.dtype)(buffer, block, self.system.matrices, self.results)
             tasks.advance(len(block.readings) // 2)
 
-    def _find_rejections(self, start: int, stop: int) -> None:
-        if self.gate is not None:  # the backward pass has to leave out what the gate will
+    def _find_verdicts(self, start: int, stop: int) -> None:
+        """The backward pass has to break where the filter restarts, and to weigh heavy-tailed readings as it does."""
+        if self.system.sensors.heavy_tailed or self.log.restarts_within(slice(start, stop)).any():
             self.forward(self.workspace(), start, stop, share=0)
 
     def smooth(self, start: int, stop: int) -> None:
-        self._find_rejections(start, stop)
+        self._find_verdicts(start, stop)
         self.backward(self.workspace(), start, stop)
         self.forward(self.workspace(), start, stop, smooths=True, share=0.5)
 
@@ -136,7 +140,7 @@ class _Run(NamedTuple):
         """
         stretches = list(pairwise(len(self.log) * k // _STRETCHES for k in range(_STRETCHES + 1)))
         parked, starts = ([Future[Any]() for _ in stretches] for _ in range(2))
-        self._find_rejections(0, len(self.log))
+        self._find_verdicts(0, len(self.log))
 
         def come_back() -> Iterator[None]:
             buffer = self.workspace()
@@ -159,7 +163,7 @@ class _Run(NamedTuple):
 
 
 def totals_only(series: int) -> Results:
-    return Results(np.empty((series, 3)), NONE, _NO_ROWS, NONE, _NO_ROWS, np.empty(0, bool))
+    return Results(np.empty((series, 3)), NONE, _NO_ROWS, NONE, _NO_ROWS, np.empty((0, 0), np.int8), NONE)
 
 
 def _block_rows(system: System, log: Log) -> int:
@@ -168,14 +172,19 @@ def _block_rows(system: System, log: Log) -> int:
     return max(8, min(1 << 16, (1 << 27) // size**3))
 
 
-def _blocks(log: Log, start: int, stop: int, size: int, backwards: bool = False) -> Iterator[Block]:
+def blocks(log: Log, start: int, stop: int, size: int, backwards: bool = False) -> Iterator[Block]:
     for first in range(start, stop, size)[:: -1 if backwards else 1]:
         rows = slice(first, min(first + size, stop))
+        parts = log.readings, log.inputs, log.accuracy
+        readings, inputs, accuracy = (part.block(rows) if part.width else _NO_ROWS for part in parts)
         yield Block(
             first,
             int(log.bounds.searchsorted(rows.stop - 1 if backwards else first, "right")) - 1,
             log.bounds,
             log.order[rows],
             log.clock.elapsed(rows) if log.clock else _NO_TIMES,
-            *(part.block(rows) if part.width else _NO_ROWS for part in (log.readings, log.inputs, log.accuracy)),
+            readings,
+            inputs,
+            accuracy,
+            log.restarts_within(rows),
         )

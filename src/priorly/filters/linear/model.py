@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from priorly.aliases import Floats
 from priorly.errors import InputError
+from priorly.filters.gates import Sensors
 from priorly.filters.linear.continuous import power_series
 from priorly.filters.linear.structure import GaussianModel, Structure
-from priorly.filters.linear.system import lay_out, packed
+from priorly.filters.linear.system import lay_out, packed, saved_initial
 from priorly.filters.model import unchangeable
 from priorly.frames.arrays import distinct_names, finite_array
 from priorly.frames.intake import Needs
@@ -34,6 +35,8 @@ class LinearModel(GaussianModel):
     """
 
     _structure: Structure
+    _matrices: dict[str, Floats]  # by their arguments' names
+    _initial: Any
 
     def __init__(
         self,
@@ -46,7 +49,11 @@ class LinearModel(GaussianModel):
         names: Sequence[str] | None = None,
     ) -> None:
         motion = {"transition": transition, "process_cov": process_cov}
-        vars(self)["_structure"] = _structure(motion, observation, noise_cov, initial, control, names)
+        self._build(motion, observation, noise_cov, initial, control, names)
+
+    def _build(self, motion: dict[str, ArrayLike], *rest: Any) -> None:
+        structure, matrices = _structure(motion, *rest)
+        vars(self).update(_structure=structure, _matrices=matrices, _initial=rest[2])
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise unchangeable(name)
@@ -67,12 +74,18 @@ class LinearModel(GaussianModel):
         `diffusion_cov` is the covariance of dW per unit of time.
         """
         model, motion = cls.__new__(cls), {"drift": drift, "diffusion_cov": diffusion_cov}
-        vars(model)["_structure"] = _structure(motion, observation, noise_cov, initial, control, names)
+        model._build(motion, observation, noise_cov, initial, control, names)
         return model
 
     @property
     def structure(self) -> Structure:
         return self._structure
+
+    def to_dict(self) -> dict[str, Any]:
+        structure = self.structure
+        matrices = {name: matrix.tolist() if matrix.size else None for name, matrix in self._matrices.items()}
+        kind = "LinearModel" + ".continuous" * structure.continuous
+        return {"kind": kind, **matrices, "initial": saved_initial(self._initial), "names": structure.name_states(None)}
 
     def summary(self) -> Summary:
         structure, needs = self.structure, self.structure.needs
@@ -88,7 +101,7 @@ def _structure(
     initial: Any,
     control: ArrayLike | None,
     names: Sequence[str] | None,
-) -> Structure:
+) -> tuple[Structure, dict[str, Floats]]:
     (moves, dynamics), (spreads, process) = motion.items()
     dynamics = _matrix(dynamics, moves, "states", "states")
     states = dynamics.shape[-1]
@@ -113,9 +126,13 @@ def _structure(
     moving = power_series(dynamics, process, control) if continuous else (dynamics, process, control)
     names = distinct_names(names, states) or getattr(initial, "names", None)
     name_states = partial(_own_names, names or tuple(f"x{i}" for i in range(states)))
-    system = lay_out(moving, observation, noise_cov, exact, start)
+    correlated = noise_cov.reshape(-1, measures, measures).any(axis=0)
+    system = lay_out(moving, observation, noise_cov, exact, start, Sensors.linked_by(correlated))
     needs = Needs(measures, inputs)
-    return Structure(system, needs, continuous, dynamics, control, observation, noise_cov, exact, name_states, steps)
+    structure = Structure(
+        system, needs, continuous, dynamics, control, observation, noise_cov, exact, name_states, steps
+    )
+    return structure, matrices
 
 
 def _own_names(names: tuple[str, ...], measures: tuple[str, ...] | None) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from priorly.aliases import Floats
 from priorly.errors import InputError
 from priorly.filters.engine import Engine, Estimates
+from priorly.filters.gates import Sensors
 from priorly.filters.linear import kalman
 from priorly.filters.linear.system import System
 from priorly.filters.linear.tracker import KalmanTracker
@@ -48,6 +49,13 @@ class Structure(Engine):
         self.require_constant("forecast")
         return kalman.estimate(self.system.starting_from(starts), log, gate, smooth)
 
+    @property
+    def sensors(self) -> Sensors:
+        return self.system.sensors
+
+    def with_fix(self) -> "Structure":
+        return replace(self, system=replace(self.system, sensors=self.system.sensors.with_fix()))
+
     def evidence(self, log: Log, gate: float | None) -> float:
         return float(kalman.evidence(self.system, log, gate)[:, 0].sum())
 
@@ -81,6 +89,10 @@ class GaussianModel(Model):
     @property
     def takes_rates(self) -> bool:  # type: ignore[override]
         return self.structure.continuous
+
+    @property
+    def control_width(self) -> int:  # type: ignore[override]
+        return self.structure.needs.inputs
 
     def engine(self, log: Log | None, **options: Any) -> Structure:
         only_method("kalman", options)

@@ -8,14 +8,15 @@ import numpy as np
 
 from priorly.aliases import Floats
 from priorly.beliefs.foreign import as_belief
-from priorly.beliefs.multivariate import moments
+from priorly.beliefs.multivariate import gaussian, moments
 from priorly.errors import InputError
+from priorly.filters.gates import Sensors, open_gate
+from priorly.frames.arrays import finite_array
 from priorly.kernels.algebra import UNSEEN
 from priorly.kernels.catalogue import workspace_layout
 from priorly.kernels.passes import Matrices
 from priorly.kernels.records import Buffer, allocate
-from priorly.statistics.covariances import independent_sources
-from priorly.statistics.tails import chi2_quantile
+from priorly.statistics.covariances import checked_covariance, independent_sources
 
 NONE: Floats = np.empty((0, 0, 0))
 
@@ -37,13 +38,12 @@ class System:
     states: int
     template: Buffer
     matrices: Matrices
+    sensors: Sensors
 
-    def workspace(self, gate: float | None = None, exact: bool = False) -> Buffer:
+    def workspace(self, gate: float | None = None, exact: bool = False, reviewed: bool = False) -> Buffer:
         """A workspace of one's own, for one thread."""
         buffer = allocate(self.template.dtype, self.template)
-        if gate is not None:
-            measures = int(buffer["measures"][0])
-            buffer["gate"][0, :measures] = gate_limits(gate, measures)
+        open_gate(buffer[0], self.sensors, gate, reviewed)
         if exact:
             buffer["exact"] = True
         return buffer
@@ -52,17 +52,13 @@ class System:
         return replace(self, matrices=self.matrices._replace(starts=starts))
 
 
-def gate_limits(gate: float | None, measures: int) -> list[float]:
-    """The largest squared distance that the gate accepts, for each number of readings from 1 up."""
-    return [math.inf if gate is None else chi2_quantile(gate, freedom + 1) for freedom in range(measures)]
-
-
 def lay_out(
     motion: PowerSeries | tuple[Floats, Floats, Floats],
     observation: Floats,
     noise_cov: Floats,
     exact: bool,
     start: Floats,
+    sensors: Sensors,
 ) -> System:
     """`motion` is continuous, or the transition, process covariance and control. Any matrix may have a step axis."""
     measures, states = observation.shape[-2:]
@@ -71,9 +67,8 @@ def lay_out(
     template = allocate(workspace_layout(states, max(measures, inputs)))
     work = template[0]
     work["states"], work["measures"], work["input_count"], work["exact"] = states, measures, inputs, exact
-    work["gate"] = math.inf
-    moving, sensors, series = work["motion"], work["sensors"], NONE
-    sensors["stale"] = True
+    moving, sensing, series = work["motion"], work["sensors"], NONE
+    sensing["stale"] = True
 
     def place(record: Any, field: str, matrix: Floats) -> Floats:
         if matrix.ndim == 3:
@@ -94,8 +89,8 @@ def lay_out(
             for pair in (("transition", transition.mT), ("cov", process_cov), ("control", control.mT))
         ]
     observation = _without_specks(observation) if diffuse and observation.ndim == 3 else observation
-    varying += [place(sensors, "observation", observation), place(sensors, "noise_cov", noise_cov)]
-    return System(states, template, Matrices(start, series, *varying))
+    varying += [place(sensing, "observation", observation), place(sensing, "noise_cov", noise_cov)]
+    return System(states, template, Matrices(start, series, *varying), sensors)
 
 
 # The diffuse start takes any entry that is not 0 for a view of the state, even the 6e-17 that is the cosine of π/2. The
@@ -131,3 +126,22 @@ def packed(initial: Any, states: int, name: str = "initial") -> Floats:
     start[0, 0], start[0, states + 2 :] = mean, np.diag(flat)
     start[0, 1], start[0, 2 : states + 2] = independent_sources(np.where(np.isinf(cov), 0.0, cov))
     return start
+
+
+def saved_initial(initial: Any) -> dict[str, Any] | None:
+    """A model's first belief as plain data. The variance of a state that it leaves undetermined is None."""
+    if initial is None:
+        return None
+    mean, cov = moments(as_belief(initial, "initial"), "initial")
+    return {"mean": mean.tolist(), "cov": [[None if x == math.inf else x for x in row] for row in cov.tolist()]}
+
+
+def restored_initial(saved: dict[str, Any] | None) -> Any:
+    if saved is None:
+        return None
+    cov = np.array([[math.inf if x is None else x for x in row] for row in saved["cov"]], float)
+    mean = finite_array(saved["mean"], "initial")
+    checked_covariance(
+        finite_array(np.where(cov == math.inf, 0.0, cov), "initial").reshape(len(mean), len(mean)), "initial"
+    )
+    return gaussian(mean, cov)

@@ -1,7 +1,7 @@
 """Trackers that keep a normal belief in a workspace: what they share, and the Kalman filter itself."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.errors import InputError, unknown
+from priorly.filters.gates import restore_runs, saved_runs
 from priorly.filters.linear.kalman import failure
 from priorly.filters.linear.system import NONE, packed
 from priorly.filters.tracker import Tracker
@@ -37,6 +38,13 @@ class FactoredTracker(Tracker):
         work, states = buffer[0], int(buffer["states"][0])
         self._buffer, self._restart = buffer, kernel(live.restart, buffer.dtype)
         self._mean, self._cov = work["belief"]["mean"][:states], work["cov"][:states, :states]
+        self._innovations, self._gate = work["innovations"][: len(self._blank)], work["gate"]
+        self._innovations[:] = math.nan
+        self._verdicts = self._gate["verdicts"][: len(self._blank)] if self._gate["active"] else None
+
+    @property
+    def lost(self) -> bool:
+        return bool(self._gate["lost"])
 
     @property
     def mean(self) -> Floats:
@@ -66,11 +74,14 @@ class FactoredTracker(Tracker):
         work = self._buffer[0]
         log_volume = work["log_volume"] + math.log(work["volume"]) + work["scalars"] * math.log(2 * math.pi)
         evidence = self._banked + work["belief"]["flat_evidence"] - (log_volume + work["distance"]) / 2
-        return {"log_evidence": float(evidence), "belief": saved_belief(self._buffer)}
+        runs = saved_runs(work["gate"], len(self._blank))
+        return {"log_evidence": float(evidence), "belief": saved_belief(self._buffer), **runs}
 
     def _restore(self, entry: Mapping[str, Any]) -> None:
         banked = number(entry["log_evidence"], "log_evidence")
-        self._buffer[:], self._banked = with_saved_belief(self._buffer, entry["belief"]), banked
+        restored = with_saved_belief(self._buffer, entry["belief"])
+        restore_runs(restored[0]["gate"], len(self._blank), entry)
+        self._buffer[:], self._banked = restored, banked
 
 
 def saved_belief(buffer: Buffer) -> dict[str, Any]:
@@ -106,9 +117,13 @@ def _fields(work: Any) -> dict[str, Floats]:
     }
 
 
-def expected_moments(belief: Any, observation: Floats, noise_cov: Floats) -> tuple[Floats, Floats]:
-    """Of a linear sensor's reading, under the belief in a workspace."""
-    states = observation.shape[1]
+def expected_moments(
+    belief: Any, observation: Floats, noise_cov: Floats, df: Sequence[float] = ()
+) -> tuple[Floats, Floats]:
+    """Of a linear sensor's reading, under the belief in a workspace. `df` is that of `Sensors`."""
+    states, noise_cov = observation.shape[1], noise_cov.copy()
+    for column in np.flatnonzero(df).tolist():
+        noise_cov[column, column] *= df[column] / (df[column] - 2) if df[column] > 2 else math.inf
     seen = observation @ belief["unit"][:states, :states].T * np.sqrt(belief["variances"][:states])
     cov, flat = seen @ seen.T + noise_cov, belief["flat"][: belief["flats"], :states].T
     open_ended = (np.abs(observation @ flat) > UNSEEN * np.abs(observation) @ np.abs(flat)).any(axis=1)
@@ -211,7 +226,8 @@ class KalmanTracker(FactoredTracker):
     def expected(self, **inputs: Any) -> Gaussian:
         structure, sds = self._structure, self._given(inputs, np.zeros(len(self._blank)))[1]
         noise_cov = np.diag(np.square(sds)) if sds else structure.noise_cov
-        return gaussian(*expected_moments(self._buffer[0]["belief"], structure.observation, noise_cov), self.measures)
+        belief, df = self._buffer[0]["belief"], structure.system.sensors.df
+        return gaussian(*expected_moments(belief, structure.observation, noise_cov, df), self.measures)
 
     def meaning(self) -> dict[str, Any]:
         structure = self._structure

@@ -149,6 +149,11 @@ def _own_moments(belief: Any) -> tuple[Vector, Matrix]:
     return mean, cov
 
 
+def location_and_squared_scale(belief: Any) -> Vector:
+    """What stands for the moments of a Student's t, whose tails the kernels deal with."""
+    return [belief.location, _if_valid(belief, belief.scale * belief.scale)]
+
+
 def _cholesky(cov: Matrix) -> Matrix:
     """Independent sources, a row each and 0 before their own place, of a covariance that may be singular."""
     sources: Matrix = []

@@ -28,6 +28,8 @@ from priorly.formulas.tape import Node, Untraceable
 from priorly.formulas.tracing import agrees, warn_untraced
 from priorly.summary import counted
 
+TRANSITION = "the transition"  # a role
+
 
 class Parameters(NamedTuple):
     """What a function takes."""

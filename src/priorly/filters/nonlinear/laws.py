@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from priorly.aliases import Floats
+from priorly.beliefs.families import StudentT
 from priorly.beliefs.sensor import for_belief, log_likelihood
 from priorly.beliefs.transform import transform
 from priorly.errors import InputError
 from priorly.filters.nonlinear import forms
 from priorly.filters.nonlinear.foreign import ScipyFamily, counts
 from priorly.filters.nonlinear.forms import Form, nearest_turn, size_of
-from priorly.filters.nonlinear.functions import Caller, Examined, Probe, examine, shown
+from priorly.filters.nonlinear.functions import TRANSITION, Caller, Examined, Probe, examine, shown
 from priorly.filters.nonlinear.roots import Roots, VectorRoots
 from priorly.formulas.calculus import degrees, derivatives, has_special_case
 from priorly.formulas.folding import substituted
@@ -52,10 +53,19 @@ class Law:
         """One that failed wherever it was tried is taken for normal until it shows otherwise."""
         return self._form is None or self._form.normal
 
+    @cached_property
+    def df(self) -> float:
+        """The degrees of freedom of a sensor that returns a Student's t, if they are one fixed number. Otherwise 0."""
+        form = self._form
+        if self.caller.role == TRANSITION or form is None or form.g or not isinstance(form.noise, StudentT):
+            return 0.0
+        df: Any = form.noise.df
+        return float(df) if not isinstance(df, Node) else float(df.value) if df.op == Op.CONSTANT else 0.0
+
     @property
     def has_moments(self) -> bool:
         """Whether the methods that keep a normal belief can use it."""
-        return self._form is None or self._form.normal_noise or self._form.g is not None
+        return self._form is None or self._form.normal_noise or self._form.g is not None or self.df > 0
 
     @property
     def quickly_weighed(self) -> bool:
@@ -68,8 +78,11 @@ class Law:
 
     @cached_property
     def linear(self) -> bool:
-        """Whether it is normal, with a mean that is linear in the state and a noise that does not depend on it."""
-        return self.plain_noise and max(degrees(self._moment_nodes(0.0))) <= 1
+        """Whether it is normal or Student's, is centred linearly in the state, and has a noise that ignores it."""
+        if not (self.traced and (self.normal or self.df)):
+            return False
+        orders = degrees(self._moment_nodes(0.0))
+        return max(orders) <= 1 and max(orders[self.size :]) == 0
 
     @cached_property
     def plain_noise(self) -> bool:
@@ -79,7 +92,7 @@ class Law:
     @cached_property
     def speaks_by_spread(self) -> bool:
         """Whether the state changes its spread and not its mean, which a method that keeps a normal belief misses."""
-        if not (self.traced and self._form.normal_noise) or self.plain_noise:
+        if not (self.traced and (self._form.normal_noise or self.df)) or self.plain_noise:
             return False
         orders = degrees(self._moment_nodes(0.0))
         return max(orders[: self.size]) == 0 < max(orders)
@@ -126,6 +139,10 @@ class Law:
             return law if (law := self._by_row[key]).traced else None
 
     def _moments(self, form: Form, reach: float) -> list[Any]:
+        if self.df and isinstance(form.noise, StudentT) and (self.traced or form.noise.df == self.df):
+            return forms.location_and_squared_scale(form.noise)
+        if self.df:
+            raise InputError(f'{self.caller.name} changes its kind of noise or its df; use method="particle"')
         if not (form.normal_noise or form.g):
             kind = form.kind[0].__name__.removesuffix("_gen")
             raise InputError(f'{self.caller.name} returns a {kind}, which is not normal; use method="particle"')
@@ -283,7 +300,7 @@ class Law:
 
     def _observation(self) -> Floats:
         found = np.full((self.size, self.states), math.nan)
-        if self.traced and self.normal:
+        if self.traced and (self.normal or self.df):
             for i, mean in enumerate(self._moment_nodes(0.0)[: self.size]):
                 parts = [*substituted([mean], dict.fromkeys(range(self.states), 0.0))]
                 parts += [derivatives([mean], by)[0] for by in self._state]

@@ -1,6 +1,5 @@
 """The extended and unscented filters and smoothers, and the Kalman filter of a linear model written as functions."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +10,9 @@ from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.engine import Estimates
+from priorly.filters.gates import Sensors, open_gate
 from priorly.filters.linear import kalman
-from priorly.filters.linear.system import gate_limits, packed
+from priorly.filters.linear.system import packed
 from priorly.filters.linear.tracker import FLOAT, FactoredTracker, expected_moments
 from priorly.filters.nonlinear.feed import Feed
 from priorly.filters.nonlinear.shared import SharedRows, block_rows
@@ -60,20 +60,25 @@ class Linearised(WiredEngine):
             raise InputError("a StateSpaceModel needs a belief with a finite sd for every state")
         return start
 
-    def bench(self, gate: float | None) -> Buffer:
+    @property
+    def sensors(self) -> Sensors:
+        return self.wiring.sensors
+
+    def bench(self, gate: float | None, reviewed: bool = False) -> Buffer:
         """A workspace of one's own, for one thread."""
         wiring = self.wiring
         buffer = allocate(workspace_layout(wiring.states, wiring.count, Bench))
         bench, work = buffer[0], buffer[0]["work"]
-        work["states"], work["measures"], work["gate"] = wiring.states, wiring.count, math.inf
-        work["gate"][: wiring.count] = gate_limits(gate, wiring.count)
+        work["states"], work["measures"] = wiring.states, wiring.count
+        open_gate(work, wiring.sensors, gate, reviewed)
         bench["state_angles"][: wiring.states] = wiring.state_angles
         bench["column_angles"][: wiring.count] = wiring.column_angles
         return buffer
 
     def estimate(self, log: Log, gate: float | None, smooth: bool, starts: Any = None) -> Estimates:
         beliefs, times = starts or (self.start(), None)
-        results, rows = kalman.blank_results(log, self.wiring.states), self.wiring.rows(log, times)
+        results = kalman.blank_results(log, self.wiring.states, smooth and self.wiring.sensors.heavy_tailed)
+        rows = self.wiring.rows(log, times)
         self._run(rows, gate, beliefs, results, smooth)
         return kalman.as_estimates(results)._replace(ends=(results.ends, rows.end_times()))
 
@@ -90,7 +95,7 @@ class Linearised(WiredEngine):
         pieces = log.pieces(4 * size) if traced else [(0, len(log))]
 
         def run(piece: tuple[int, int]) -> None:
-            bench, links = self.bench(gate), Links(self.wiring, self.method)
+            bench, links = self.bench(gate, log.restarts is not None), Links(self.wiring, self.method)
             for function, direction, arguments in passes:
                 for block in rows.blocks(*piece, direction, size):
                     status, k = function(bench, links.table, block, *arguments)
@@ -183,8 +188,8 @@ class LinearisedTracker(FactoredTracker):
         ) == Status.UNDEFINED:
             raise links.failure(status, bench, shared, None)
         sensors = bench[0]["work"]["sensors"]
-        observation = sensors["observation"][:count, : len(self._mean)]
-        cov = expected_moments(self._buffer[0]["belief"], observation, sensors["noise_cov"][:count, :count])[1]
+        observation, noise_cov = sensors["observation"][:count, : len(self._mean)], sensors["noise_cov"][:count, :count]
+        cov = expected_moments(self._buffer[0]["belief"], observation, noise_cov, self._feed.wiring.sensors.df)[1]
         return gaussian(bench[0]["expected"][:count], cov, self.measures)
 
     def _mark(self) -> Any:

@@ -83,6 +83,10 @@ class StateSpaceModel(Model):
         flags = [plain_name(name) in map(plain_name, self.angles) for name in known]
         return flags[: len(self.names)], flags[len(self.names) :]
 
+    @property
+    def timed(self) -> bool:
+        return "dt" in (*self.parameters.required, *self.parameters.optional)
+
     def columns(self) -> tuple[str, ...]:
         everyone = self.parameters, *(sensor.parameters for sensor in self.sensors)
         named = (name for each in everyone for name in (*each.required, *each.optional))

@@ -13,23 +13,26 @@ from priorly.aliases import Floats, Seed
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.foreign import as_belief
 from priorly.beliefs.samples import Samples, draws
+from priorly.checks.innovations import Column
 from priorly.errors import InputError
 from priorly.filters.engine import Estimates
 from priorly.filters.nonlinear.backward import Smoother
 from priorly.filters.nonlinear.cloud import COLLAPSED, Cloud
 from priorly.filters.nonlinear.feed import Feed
+from priorly.filters.nonlinear.forms import nearest_turn
 from priorly.filters.nonlinear.track import WiredTrack
 from priorly.filters.nonlinear.wiring import WiredEngine, Wiring
 from priorly.filters.saved import logs_to_save, restored_logs
 from priorly.filters.track import Track
 from priorly.filters.tracker import Tracker
-from priorly.frames.arrays import finite_array, generator, number, whole_number
+from priorly.frames.arrays import finite_array, frozen, generator, number, probability, whole_number
 from priorly.frames.logs import Log
 from priorly.frames.times import Instant
 from priorly.summary import counted
 
 PARTICLES, MOST_NUMBERS = 10_000, 10**8  # by default, and times the states at most
 STORED_NUMBERS, MOST_STORED, FEWEST_STORED = 1 << 23, 4096, 8  # in all of a track's clouds, and particles in each
+_FEWEST_IN_A_TAIL = 2
 
 
 class Particles(WiredEngine):
@@ -44,6 +47,11 @@ class Particles(WiredEngine):
     @property
     def track_type(self) -> type[Track]:
         return ParticleTrack
+
+    def column(self, index: int, name: str, innovations: Floats, verdicts: NDArray[np.int8]) -> Column:
+        laws = self.wiring.laws
+        normal = laws[0].plain_noise and next(law for law in laws[:0:-1] if law.first <= index).plain_noise
+        return super().column(index, name, innovations, verdicts)._replace(normal=normal)
 
     def _series(
         self, log: Log, gate: float | None, starts: Floats | None = None, leg: int = 0
@@ -100,7 +108,7 @@ class Particles(WiredEngine):
             "mean": np.empty((rows, states)),
             "cov": np.empty((rows, states, states)),
             "innovations": np.full((rows, self.wiring.count), math.nan),
-            "rejected": np.zeros(rows, bool),
+            "verdicts": np.zeros((rows, self.wiring.count), np.int8),
             "cloud": np.empty((rows, states, self._stored(rows, MOST_STORED))),
             "effective_size": np.empty(rows),
             "shortened": np.zeros(rows, bool),
@@ -135,9 +143,14 @@ class ParticleTrack(WiredTrack):
     def belief_at(self, number: int) -> Belief:
         return _as_belief(self.estimates.rows["cloud"][number], None, self.names)
 
-    def _normal_innovations(self, column: int) -> bool:
-        laws = self.engine.wiring.laws
-        return laws[0].plain_noise and next(law for law in laws[:0:-1] if law.first <= column).plain_noise
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """Between quantiles of each row's cloud, or from its moments where too few particles were kept for that."""
+        tail, clouds = (1 - probability(level, "level")) / 2, self.shaped("cloud")
+        if clouds.shape[-1] * tail < _FEWEST_IN_A_TAIL:
+            return super().interval(level)
+        centres, angles = self.mean[..., None], np.array(self.engine.angles())[:, None]
+        low, high = np.quantile(np.where(angles, nearest_turn(clouds, centres), clouds), [tail, 1 - tail], axis=-1)
+        return frozen(low), frozen(high)
 
     def _judge(self) -> Iterator[str]:
         rows, count = self.estimates.rows, self.engine.count
@@ -187,7 +200,9 @@ class ParticleTracker(Tracker):
 
     def _advance_by(self, shared: Floats) -> None:
         self._cloud.wiring = self._feed.wiring
-        self._cloud.take(shared, None)
+        innovations = np.full(len(self._blank), math.nan)
+        self._cloud.take(shared, None, innovations=innovations)
+        self._innovations[:] = innovations
         self._feed.commit()
 
     @property
@@ -201,6 +216,13 @@ class ParticleTracker(Tracker):
     @property
     def log_evidence(self) -> float:
         return self._cloud.now.log_evidence
+
+    def _judge_method(self) -> Iterator[str]:
+        if (size := self._cloud.now.size) < min(COLLAPSED, self._cloud.count / 4):
+            yield (
+                f"The particles have collapsed: all {self._cloud.count:,} are worth {size:.2g}, so the estimate is "
+                "unreliable. Use more particles, or give the sensor heavier tails if it has glitches."
+            )
 
     def _weights(self) -> Floats:
         return np.exp(self._cloud.now.array[-2, : self._cloud.count] - self._cloud.now.level)

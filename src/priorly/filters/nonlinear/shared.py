@@ -76,4 +76,5 @@ class SharedRows:
         for first in range(start, stop, size)[::direction]:
             end = min(first + size, stop)
             series = int(log.bounds.searchsorted(first if direction > 0 else end - 1, "right")) - 1
-            yield Rows(first, series, log.bounds, log.numbers(np.arange(first - 1, end)), self.between(first, end))
+            numbers, restarts = log.numbers(np.arange(first - 1, end)), log.restarts_within(slice(first, end))
+            yield Rows(first, series, log.bounds, numbers, self.between(first, end), restarts)

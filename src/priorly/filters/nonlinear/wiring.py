@@ -11,8 +11,9 @@ from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.engine import Engine
+from priorly.filters.gates import Sensors
 from priorly.filters.nonlinear.forms import nearest_turn, size_of
-from priorly.filters.nonlinear.functions import Caller, Parameters, Probe, examine
+from priorly.filters.nonlinear.functions import TRANSITION, Caller, Parameters, Probe, examine
 from priorly.filters.nonlinear.laws import Law
 from priorly.filters.nonlinear.shared import SharedRows
 from priorly.formulas.routines import Linked, table_of
@@ -63,7 +64,7 @@ class Wiring:
         model, start, scalar = self.model, READINGS + count, not self.model.initial.dims
         if index is None:
             slots = _slots(model.parameters, self.inputs, start, EARLIER)
-            return Caller(model.transition, "the transition", self.states, scalar, slots, self.states)
+            return Caller(model.transition, TRANSITION, self.states, scalar, slots, self.states)
         columns, function, parameters = model.sensors[index]
         role = f"the sensor of {', '.join(map(repr, columns))}" if columns else "the sensor"
         slots = _slots(parameters, self.settings, start + len(self.inputs), NOW)
@@ -79,7 +80,7 @@ class Wiring:
     def _law(self, caller: Caller, first: int, angles: list[bool]) -> Law:
         key = caller.role, caller.slots, tuple(angles), self.width
         known = self.model.laws.get(key)
-        columns = None if caller.role == "the transition" else slice(READINGS + first, READINGS + first + len(angles))
+        columns = None if caller.role == TRANSITION else slice(READINGS + first, READINGS + first + len(angles))
         examined = examine(caller, partial(self._probes, columns), known and known.examined)
         if not (known and known.examined is examined):
             known = self.model.laws[key] = Law(caller, examined, first, angles, self.width)
@@ -98,10 +99,15 @@ class Wiring:
     def best_method(self) -> str:
         if any(law.speaks_by_spread and law.quickly_weighed for law in self.laws[1:]):
             return "particle"
-        if isinstance(self.model.initial, Gaussian) and all(law.normal for law in self.laws):
+        if isinstance(self.model.initial, Gaussian) and all(law.normal or law.df for law in self.laws):
             return "kalman" if all(law.linear for law in self.laws) else "unscented"
         suits = isinstance(self.model.initial, Gaussian) and all(law.has_moments for law in self.laws)
         return "unscented" if suits and not all(law.quickly_weighed for law in self.laws[1:]) else "particle"
+
+    @cached_property
+    def sensors(self) -> Sensors:
+        owners = [law for law in self.laws[1:] for _ in range(law.size)]
+        return Sensors(tuple(law.first for law in owners), tuple(law.df for law in owners))
 
     def rows(self, log: Log, starts: Floats | None = None) -> SharedRows:
         return SharedRows(log, self.width, starts)
@@ -150,7 +156,7 @@ class WiredEngine(Engine):
         table, state = table_of(links), np.array(wiring.model.initial._draw(1, rng), float).ravel()
         state = np.where(wiring.state_angles, nearest_turn(state, 0.0), state)
         states, readings = np.empty((len(log), wiring.states)), np.empty((len(log), wiring.count))
-        for first, *_, shared in wiring.rows(log).blocks(0, len(log)):
+        for first, *_, shared, _ in wiring.rows(log).blocks(0, len(log)):
             shared[:, READINGS : READINGS + wiring.count] = 0.0
             wiring.mark_readable(shared)
             scores, rows = rng.standard_normal((len(shared), table["sources"].sum())), slice(first, first + len(shared))

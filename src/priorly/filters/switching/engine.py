@@ -1,5 +1,6 @@
 """The interacting multiple model filter: its runs over a log, and its track."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -13,9 +14,10 @@ from priorly.aliases import Floats
 from priorly.errors import InputError, PriorlyError
 from priorly.filters.chains import ChanceTrack, draw_path
 from priorly.filters.engine import Engine, Estimates
+from priorly.filters.gates import Sensors, set_gate
 from priorly.filters.linear import kalman
 from priorly.filters.linear.structure import Structure
-from priorly.filters.linear.system import NONE, gate_limits
+from priorly.filters.linear.system import NONE
 from priorly.filters.nonlinear.functions import Parameters
 from priorly.filters.nonlinear.linearised import Linearised, Links
 from priorly.filters.nonlinear.shared import SharedRows, block_rows
@@ -28,7 +30,7 @@ from priorly.kernels.catalogue import kernel, workspace_layout
 from priorly.kernels.links import LINK, READINGS
 from priorly.kernels.mixing import Mode, Modes
 from priorly.kernels.passes import Results
-from priorly.kernels.records import Buffer, allocate
+from priorly.kernels.records import allocate_many
 
 if TYPE_CHECKING:
     from priorly.filters.switching.tracker import InteractingTracker
@@ -59,6 +61,10 @@ class Interacting(Engine):
         needs = next((mode.needs for mode in modes if isinstance(mode, Structure)), Needs(self.count))
         self.width = self.wiring.width if self.wirings else READINGS + self.count + needs.inputs + len(needs.accuracy)
         self.layout = workspace_layout(self.states, max(self.count, needs.inputs), Mode)
+        own = [mode.system.sensors if isinstance(mode, Structure) else mode.wiring.sensors for mode in modes]
+        if any(each.heavy_tailed for each in own):
+            raise InputError("a SwitchingModel mixes normal beliefs, so its sensors cannot have Student's t noise")
+        self._sensors = Sensors.linked_by(np.any([np.equal.outer(each.first, each.first) for each in own], axis=0))
         with np.errstate(divide="ignore"):
             self.switches, self.log_initial = np.log(transition), np.log(initial)[None]
 
@@ -76,6 +82,15 @@ class Interacting(Engine):
 
     def state_names(self, measures: tuple[str, ...] | None) -> tuple[str, ...]:
         return self.modes[self._namer].state_names(measures)
+
+    @property
+    def sensors(self) -> Sensors:
+        return self._sensors
+
+    def with_fix(self) -> "Interacting":
+        joined = copy.copy(self)
+        joined._sensors = self.sensors.with_fix()
+        return joined
 
     def angles(self) -> list[bool] | bool:
         return bool(self.wirings) and self.wiring.state_angles
@@ -97,7 +112,7 @@ class Interacting(Engine):
         results, rows = kalman.blank_results(log, self.states), SharedRows(log, self.width, times)
         each, ends = self._room(len(log), smooth), self._room(log.series_count)
         self._run(rows, gate, (beliefs, results, each, ends), smooth)
-        _as_scores(results.innovations)
+        as_scores(results.innovations)
         found = kalman.as_estimates(results)
         chances = np.exp(each.log_chances, out=each.log_chances)
         return Estimates({**found.rows, "probabilities": chances}, found.log_evidence, (ends, rows.end_times()))
@@ -117,10 +132,10 @@ class Interacting(Engine):
         pieces = rows.log.pieces(4 * size) if traced else [(0, len(rows.log))]
 
         def run(piece: tuple[int, int]) -> None:
-            benches, passes = Benches(self, gate), list[Any]([(forward, 1, outputs)])
+            benches, passes = Benches(self, gate, rows.log.restarts is not None), list[Any]([(forward, 1, outputs)])
             if backward:
                 weights = np.empty((len(self.modes), _PATHS))
-                passes.append((partial(backward, _records(path, 2 * _PATHS)), -1, (results, each, weights)))
+                passes.append((partial(backward, allocate_many(path, 2 * _PATHS)), -1, (results, each, weights)))
             for function, direction, rest in passes:
                 for block in rows.blocks(*piece, direction, size):
                     status, k = function(*benches.arguments, self.switches, block, *rest)
@@ -148,11 +163,7 @@ class Interacting(Engine):
         return InteractingTracker(self, initial, gate, measures)
 
 
-def _records(layout: np.dtype[np.void], count: int) -> Buffer:
-    return allocate(np.dtype([("each", layout, (count,))]))["each"][0]
-
-
-def _as_scores(tails: Floats) -> None:
+def as_scores(tails: Floats) -> None:
     """Turn the kernel's signed tail probabilities into standard normal scores, in place."""
     for start in range(0, len(tails), 1 << 16):
         part = tails[start : start + (1 << 16)]
@@ -163,9 +174,9 @@ def _as_scores(tails: Floats) -> None:
 class Benches:
     """A record for each mode and the common one, with the modes' functions, for one thread."""
 
-    def __init__(self, engine: Interacting, gate: float | None) -> None:
+    def __init__(self, engine: Interacting, gate: float | None, reviewed: bool = False) -> None:
         self._engine, count = engine, len(engine.modes)
-        self.records = _records(engine.layout, count + 1)
+        self.records = allocate_many(engine.layout, count + 1)
         benches, series = self.records["bench"], {}
         for j, mode in enumerate(engine.modes):
             if isinstance(mode, Linearised):
@@ -179,7 +190,8 @@ class Benches:
             if own.size:
                 self._series[j, : own.shape[1]] = own[0]
         benches["work"]["states"] = engine.states
-        self.records["gate"][count, : engine.count] = gate_limits(gate, engine.count)
+        for record in self.records:
+            set_gate(record["bench"]["work"], engine.sensors, gate, reviewed)
         if engine.wirings:
             benches["state_angles"][:, : engine.states] = engine.wiring.state_angles
             benches["column_angles"][:count, : engine.count] = engine.wiring.column_angles

@@ -53,13 +53,17 @@ class SwitchingModel(Model):
         self._reader = functions[0].joined(functions[1:]) if functions else self.models[0]
         self._namer = next((j for j, each in enumerate(facts.values()) if "states" in each), 0)
         self.planar = not functions and any(model.planar for model in self.models)
-        self.takes_rates = self._reader.takes_rates
+        self.takes_rates, self.control_width = self._reader.takes_rates, self._reader.control_width
 
     def read(self, data: Any, time: Any = None, measures: Any = None, inputs: Any = None, by: Any = None) -> Log:
         return self._reader.read(data, time, measures, inputs, by)
 
     def blank_rows(self, steps: int, time: Any, inputs: Any) -> Log:
         return self._reader.blank_rows(steps, time, inputs)
+
+    @property
+    def timed(self) -> bool:
+        return any(model.timed for model in self.models)
 
     def columns(self) -> tuple[str, ...]:
         return self._reader.columns()

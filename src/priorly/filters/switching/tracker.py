@@ -9,6 +9,7 @@ import numpy as np
 from priorly.aliases import Floats
 from priorly.beliefs.multivariate import Gaussian, gaussian
 from priorly.filters.chains import chance_columns, distributions
+from priorly.filters.gates import restore_runs, saved_runs
 from priorly.filters.linear.structure import Structure
 from priorly.filters.linear.system import packed
 from priorly.filters.linear.tracker import expected_moments, saved_belief, with_saved_belief
@@ -16,7 +17,7 @@ from priorly.filters.nonlinear.feed import Feed, LinearFeed
 from priorly.filters.nonlinear.forms import nearest_turn
 from priorly.filters.nonlinear.linearised import Linearised
 from priorly.filters.saved import logs_to_save, restored_logs
-from priorly.filters.switching.engine import NO_MODES, Benches, Interacting
+from priorly.filters.switching.engine import NO_MODES, Benches, Interacting, as_scores
 from priorly.filters.tracker import Tracker
 from priorly.frames.arrays import number
 from priorly.frames.times import Instant
@@ -43,6 +44,9 @@ class InteractingTracker(Tracker):
         self._bytes, self._logs = self._records.view(np.uint8).data, self._records["log_chance"]
         common, states = self._records[-1], engine.states
         self._mean, self._cov = common["gathered"]["mean"][:states], common["bench"]["work"]["cov"][:states, :states]
+        self._gate = common["bench"]["work"]["gate"]
+        self._innovations = common["bench"]["work"]["innovations"][: engine.count]
+        self._verdicts = None if gate is None else self._gate["verdicts"][: engine.count]
         self._settle(engine.start())
         if initial is not None:
             self._assign(initial)
@@ -83,6 +87,14 @@ class InteractingTracker(Tracker):
         self._feed.rewind(mark[1])
 
     @property
+    def lost(self) -> bool:
+        return bool(self._gate["lost"])
+
+    def _scores(self, innovations: Floats) -> Floats:
+        as_scores(innovations)
+        return innovations
+
+    @property
     def probabilities(self) -> Floats:
         """The chance of each model."""
         return np.exp(self._logs[:-1])
@@ -116,7 +128,8 @@ class InteractingTracker(Tracker):
     def expected(self, **inputs: Any) -> Gaussian:
         count, mark = len(self._blank), self._mark()
         shared, chances = self._feed.row([0.0] * count, 0.0, None, inputs), self.probabilities
-        self._records["gate"][-1] = -1.0  # so that every mode rejects the reading, and keeps its belief
+        gates = self._records["bench"]["work"]["gate"]  # every mode is to reject the reading, and so keep its belief
+        gates["active"], gates["judges"], gates["limits"] = True, False, 1e-300
         try:
             self._tried(shared)
             means, covs = zip(*(self._expected_by(j) for j in np.flatnonzero(chances).tolist()), strict=True)
@@ -132,7 +145,7 @@ class InteractingTracker(Tracker):
         """One mode's moments of the reading, once its sensors have been set for readings of 0."""
         work, count = self._records[index]["bench"]["work"], len(self._blank)
         observation = work["sensors"]["observation"][:count, : len(self._mean)]
-        mean, cov = expected_moments(work["belief"], observation, work["sensors"]["noise_cov"][:count, :count])
+        mean, cov = expected_moments(work["prior"], observation, work["sensors"]["noise_cov"][:count, :count])
         return mean - work["reading"][:count], cov
 
     def meaning(self) -> dict[str, Any]:
@@ -154,7 +167,8 @@ class InteractingTracker(Tracker):
     def _contents(self) -> dict[str, Any]:
         logs = logs_to_save(self._logs[:-1])
         belief = {"kind": "mixture", "log_probabilities": logs, "beliefs": list(map(saved_belief, self._workspaces()))}
-        return {**self._feed.contents(), "log_evidence": self.log_evidence, "belief": belief}
+        runs = saved_runs(self._gate, len(self._blank))
+        return {**self._feed.contents(), "log_evidence": self.log_evidence, "belief": belief, **runs}
 
     def _restore(self, entry: Mapping[str, Any]) -> None:
         belief, spaces = entry["belief"], self._workspaces()
@@ -166,3 +180,4 @@ class InteractingTracker(Tracker):
             space[:] = own
         self._logs[:] = *logs, evidence
         self._settle()
+        restore_runs(self._gate, len(self._blank), entry)

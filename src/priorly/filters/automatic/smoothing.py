@@ -1,0 +1,102 @@
+"""The default smoother over a log: a column at a time, in stretches that bound its memory and share the cores."""
+
+from itertools import pairwise
+from threading import local
+from typing import NamedTuple
+
+import numpy as np
+
+from priorly import tasks
+from priorly.aliases import Floats, Indices
+from priorly.filters.automatic.records import Measure
+from priorly.frames.logs import Log
+from priorly.kernels.adaptive import cleaning, smoother
+from priorly.kernels.adaptive.averaging import TABLE_WIDTH
+from priorly.kernels.adaptive.catalogue import CLEANER, FINDINGS, kernel
+from priorly.kernels.adaptive.findings import TABLE_ROWS
+from priorly.kernels.adaptive.passes import READING, STORED
+from priorly.kernels.packets import PACKET
+from priorly.kernels.passes import Results
+from priorly.kernels.records import Buffer, allocate, allocate_many
+
+# A longer series is cut into even stretches of up to so many readings. Each learns from a margin of its neighbours'
+# too.
+STRETCH, MARGIN = 1 << 14, 1 << 9
+_JOB = 1 << 12  # rows of short series, for one call
+_NONE = np.empty(0)
+
+
+class Stretches(NamedTuple):
+    """What the smoother found in one column."""
+
+    ranges: Indices  # (stretches, 4): the positions that each learns from, and those that it writes
+    findings: Buffer
+
+    def at_ends(self, log: Log) -> Buffer:
+        """The findings of each series' last stretch."""
+        return self.findings[self.ranges[:, 3].searchsorted(log.bounds[1:])]
+
+
+def smooth_column(log: Log, column: int, measure: Measure, results: Results) -> Stretches:
+    """Write one column's estimates into `results`."""
+    cleaner = allocate(CLEANER)
+    measure.write(cleaner[0]["axis"])
+    values, times = _cleaned(log, column, measure, cleaner)
+    ranges = _ranges(log.bounds, values)
+    findings, smooth, rooms = allocate_many(FINDINGS, len(ranges)), kernel(smoother.smooth), local()
+
+    def run(job: tuple[int, int]) -> None:
+        own = ranges[slice(*job)]
+        span = slice(own[0, 0], own[-1, 1])
+        rows = smoother.Rows(
+            span.start,
+            column,
+            log.order[span],
+            _times(log, span) if times is None else times[span],
+            np.ascontiguousarray(values[span], np.float64),
+            np.ascontiguousarray(log.accuracy.column(0)[span], np.float64) if log.accuracy.width else _NONE,
+        )
+        size = min(int((own[:, 1] - own[:, 0]).max()), STRETCH + 2 * MARGIN) + 1
+        if not hasattr(rooms, "room") or len(rooms.room.readings) < size:
+            rooms.room = _room(size)
+        smooth(cleaner, findings[slice(*job)], rows, own - span.start, rooms.room, results)
+        tasks.advance(int(own[-1, 3] - own[0, 2]) // log.readings.width)
+
+    firsts = np.flatnonzero(np.diff(ranges[:, 2] // _JOB, prepend=-1))
+    tasks.in_parallel(run, list(pairwise([*firsts.tolist(), len(ranges)])))
+    return Stretches(ranges, findings)
+
+
+def _times(log: Log, rows: slice) -> Floats:
+    return log.clock.elapsed(rows) if log.clock else np.arange(rows.start, rows.stop, dtype=np.float64)
+
+
+def _cleaned(log: Log, column: int, measure: Measure, cleaner: Buffer) -> tuple[Floats, Floats | None]:
+    """A column's values, and its times if they are not the log's. Most columns need no copy."""
+    values, recording = log.readings.column(column), measure.recording
+    if recording.hold == 1 and not (recording.turn or recording.tick):
+        return values, None
+    values, times = np.array(values, np.float64), np.array(_times(log, slice(0, len(log))))
+    kernel(cleaning.clean)(cleaner, log.bounds, times, values)
+    return values, times if recording.tick else None
+
+
+def _ranges(bounds: Indices, values: Floats) -> Indices:
+    ranges = np.tile(np.column_stack([bounds[:-1], bounds[1:]]), 2)
+    long = np.diff(bounds) > STRETCH
+    parts = [ranges[~long]]
+    for start, stop in ranges[long, :2].tolist():
+        read = np.flatnonzero(~np.isnan(values[start:stop]))
+        cuts = np.linspace(0, len(read), max(-(-len(read) // STRETCH), 1) + 1).astype(np.int64)
+        counts = np.column_stack([cuts[:-1] - MARGIN, cuts[1:] + MARGIN, cuts[:-1], cuts[1:]])
+        inside = (counts > 0) & (counts < len(read))
+        positions = np.where(counts > 0, stop, start)
+        positions[:, 1::2], positions[inside] = stop, start + read[counts[inside]]
+        parts.append(positions)
+    ranges = np.concatenate(parts)
+    return ranges[np.argsort(ranges[:, 2], kind="stable")]
+
+
+def _room(size: int) -> smoother.Room:
+    stored = allocate_many(np.dtype([("rows", np.float64, STORED * PACKET)]), size)["rows"]
+    return smoother.Room(np.zeros(size, READING), stored, np.zeros((TABLE_ROWS, TABLE_WIDTH)), np.empty((3, size)))

@@ -1,0 +1,65 @@
+"""`load`: a saved model, laid out in docs/saved-models.md."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from priorly.filters import saved
+from priorly.filters.automatic.model import AutomaticModel
+from priorly.filters.linear.model import LinearModel
+from priorly.filters.linear.ready_made import READY_MADE
+from priorly.filters.linear.system import restored_initial
+from priorly.filters.model import Model
+from priorly.frames.roles import Roles
+from priorly.frames.saving import PathLike
+
+_MAKERS: dict[str, Callable[..., Model]] = {
+    **READY_MADE,
+    "LinearModel": LinearModel,
+    "LinearModel.continuous": LinearModel.continuous,
+    "automatic": AutomaticModel.from_dict,
+}
+
+
+def load(path: PathLike) -> Model:
+    """The model that `model.save(path)` or `priorly filter --save-model` wrote.
+
+    The file holds data only, so opening it runs no code. The model reads the columns that it was learned or run on,
+    unless its verbs are told of others.
+
+    Parameters
+    ----------
+    path
+        The JSON file. One that is damaged or from a newer release is an `InputError` that names it.
+
+    Returns
+    -------
+    Model
+        With every verb: `filter`, `smooth`, `tracker` and the rest.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from priorly import local_level
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     local_level(0.1, 2).save(f"{folder}/level.json")
+    ...     load(f"{folder}/level.json")
+    local_level(process_sd=0.1, noise_sd=2)
+    """
+    with saved.opened(path, saved.MODEL_FORMAT, saved.MODEL_VERSION, "load", "saved model") as document:
+        arguments = dict(document["model"])
+        make = _MAKERS[arguments.pop("kind")]
+        if "initial" in arguments:
+            arguments["initial"] = restored_initial(arguments["initial"])
+        roles = Roles(**{role: _names(role, names) for role, names in document["columns"].items()})
+        return make(**arguments).knowing(
+            roles=roles, remembers=True, fitted=bool(document["fitted"]), origin=os.fspath(path)
+        )
+
+
+def _names(role: str, names: Any) -> Any:
+    if names is None or (role in ("time", "by") and isinstance(names, str)):
+        return names
+    if role in ("time", "by") or not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError(role)
+    return tuple(names)

@@ -1,0 +1,119 @@
+"""A gate's verdicts with hindsight, for the smoother and for `fit`.
+
+The filter has to reject a reading before it can know better. Two of its mistakes show afterwards, where it restarted.
+The run of rejected readings that led to the restart was the truth, and is taken back. Or the fault was a wild reading
+just before that run, which nothing could check when it came, such as the very first.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorly.aliases import Indices
+from priorly.filters.engine import Engine, Estimates
+from priorly.frames.logs import Log
+from priorly.kernels.workspace import ABRUPT, CONTINUES, FAR, REJECTED, RESTARTED
+
+Cells = NDArray[np.bool_]  # (positions, measures)
+Verdicts = NDArray[np.int8]
+
+# The readings before a run that are tried as the wild ones, as ranges counted back from it. A constant acceleration
+# takes three to determine, and the last range is all that a track can rest on and still be overruled early.
+_SUSPECTS = ((1, 1), (2, 2), (3, 3), (1, 4))
+
+
+class Review(NamedTuple):
+    rejected: Cells
+    believed: Cells  # the runs that led to a restart
+    jumps: Cells  # those of them that came abruptly
+
+
+class _Runs(NamedTuple):
+    """The runs of one column that end in a restart. All but `read` count among that column's readings."""
+
+    read: Indices  # the positions of its readings
+    starts: Indices
+    stops: Indices
+    abrupt: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, log: Log, verdicts: Verdicts, column: int) -> "_Runs":
+        read = np.flatnonzero(~np.isnan(log.readings.column(column)))
+        own = verdicts[read, column]
+        heads, stops = np.flatnonzero(own & CONTINUES == 0), np.flatnonzero(own & RESTARTED) + 1
+        starts = heads[heads.searchsorted(stops) - 1]
+        return cls(read, starts, stops, own[starts] & ABRUPT > 0)
+
+    def positions(self, which: slice | NDArray[np.bool_]) -> Indices:
+        """Of the readings in some of the runs."""
+        edges = np.bincount(self.starts[which], minlength=len(self.read) + 1)
+        edges -= np.bincount(self.stops[which], minlength=len(self.read) + 1)
+        return self.read[edges.cumsum()[:-1] > 0]
+
+    def any_within(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """For each run, whether one of its positions is flagged."""
+        counts = np.append(0, np.cumsum(flags[self.read]))
+        return counts[self.stops] > counts[self.starts]
+
+
+def smoothed(engine: Engine, log: Log, gate: float | None) -> Estimates:
+    """The smoother's estimates, with the innovations and the evidence of the gated filter."""
+    if not engine.judges(gate):
+        return engine.estimate(log, gate, smooth=True)
+    filtered = engine.estimate(log, gate, smooth=False)
+    innovations, verdicts, evidence = filtered.rows["innovations"], filtered.rows["verdicts"], filtered.log_evidence
+    del filtered  # its covariances are as large as the smoother's
+    rejected, believed, _ = review(engine, log, gate, log.by_position(verdicts))
+    found = engine.estimate(replace(log.without(rejected), restarts=any_column(believed)), None, smooth=True)
+    verdicts = found.rows["verdicts"] & RESTARTED | log.by_number(rejected) * np.int8(REJECTED)
+    return Estimates({**found.rows, "innovations": innovations, "verdicts": verdicts}, evidence, found.ends)
+
+
+def any_column(cells: Cells) -> NDArray[np.bool_]:
+    return np.asarray(cells.any(axis=1))
+
+
+def filter_verdicts(engine: Engine, log: Log, gate: float | None) -> Verdicts:
+    """By position."""
+    return log.by_position(engine.estimate(log, gate, smooth=False).rows["verdicts"])
+
+
+def review(engine: Engine, log: Log, gate: float | None, verdicts: Verdicts) -> Review:
+    """What to make of each reading, given the `filter_verdicts`."""
+    wild, believed, jumps = np.zeros((3, *verdicts.shape), bool)
+    if (verdicts & RESTARTED).any():
+        wild = _unchecked_wild(engine, log, gate, verdicts)
+        if wild.any():
+            log = log.without(wild)
+            verdicts = filter_verdicts(engine, log, gate)
+        for column in range(log.readings.width):
+            runs = _Runs.of(log, verdicts, column)
+            believed[runs.positions(slice(None)), column] = True
+            jumps[runs.positions(runs.abrupt), column] = True
+    return Review(wild | (verdicts & REJECTED > 0) & ~believed, believed, jumps)
+
+
+def _unchecked_wild(engine: Engine, log: Log, gate: float | None, verdicts: Verdicts) -> Cells:
+    """The accepted readings without which the abrupt run that follows them passes the gate."""
+    columns = [_Runs.of(log, verdicts, column) for column in range(log.readings.width)]
+    unexplained, wild = [runs.abrupt.copy() for runs in columns], np.zeros(verdicts.shape, bool)
+    for nearest, furthest in _SUSPECTS:
+        suspects, trial = [], wild.copy()
+        for column, runs in enumerate(columns):
+            series = log.bounds.searchsorted(runs.read[runs.starts], "right") - 1
+            firsts = runs.read.searchsorted(log.bounds[series])
+            tried = unexplained[column] & (runs.starts - nearest >= firsts)
+            tried &= (nearest == furthest) | (runs.starts - furthest <= firsts)
+            places = np.maximum(runs.starts[:, None] - np.arange(nearest, furthest + 1), firsts[:, None])
+            suspects.append((tried, runs.read[places]))
+            trial[runs.read[places[tried]], column] = True
+        if np.array_equal(trial, wild):
+            continue
+        still_far = filter_verdicts(engine, log.without(trial), gate) & FAR > 0
+        for column, (runs, (tried, positions)) in enumerate(zip(columns, suspects, strict=True)):
+            explained = tried & ~runs.any_within(still_far[:, column])
+            wild[positions[explained], column] = True
+            unexplained[column] &= ~explained
+    return wild

@@ -1,0 +1,164 @@
+"""The columns that a caller did not name: the time, latitude and longitude, the accuracy and the measure.
+
+A column is taken only if no other could be the one meant. Otherwise the error lists them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from priorly.errors import InputError
+from priorly.frames.logs import Log
+from priorly.frames.roles import HEIGHT, LATITUDE, LONGITUDE, Roles, is_named, listed_names, words_of
+from priorly.frames.tables import MISSING, plain_name
+from priorly.summary import listed
+
+if TYPE_CHECKING:
+    import polars as pl
+
+LOOKED_AT = 500  # rows
+_TIME = "t|ts|time|timestamp|datetime|date|when|year|epoch|seconds|secs|millis|nanos|elapsed|utc"
+_COUNT = "frame|step|sample|tick|day|month|week|hour|minute|minutes|min|sec|ms"  # only if they are in order
+_ACCURACY, _NOT_HORIZONTAL = "accuracy|hacc|eph", "vertical|vert|v|alt|altitude|speed|bearing|heading|course"
+_UNITS = ("m", "meters", "metres", "deg", "degrees", "dd", "s")
+_FEWEST_TO_TELL, _APART = 12, 5.0  # readings, and how many times further apart those of different series lie
+_IN_ORDER = 0.75  # of the steps, which leaves room for groups and for rows that came late
+
+
+class Glimpse(NamedTuple):
+    """The first rows of a column."""
+
+    name: Any
+    kind: str  # "numbers", "dates" or "text"
+    ordered: bool  # it mostly rises, or mostly falls
+
+    @classmethod
+    def of(cls, name: Any, head: Any) -> "Glimpse":
+        """`head` is an array of numbers or dates, or a Polars series."""
+        if isinstance(head, np.ndarray):
+            return cls(name, "dates", True) if head.dtype.kind in "mM" else cls(name, "numbers", _ordered(head))
+        if head.dtype.is_temporal():
+            return cls(name, "dates", True)
+        if head.dtype.is_numeric():
+            return cls.of(name, head.cast(float).to_numpy())
+        return _of_text(name, head) if str(head.dtype) == "String" else cls(name, "text", False)
+
+
+def _of_text(name: Any, head: "pl.Series") -> Glimpse:
+    from priorly.frames.cells import are_numbers
+    from priorly.frames.dates import DATE_LIKE
+
+    filled = head.str.strip_chars().drop_nulls()
+    filled = filled.filter(~filled.str.to_lowercase().is_in(MISSING))
+    if 2 * filled.str.contains(DATE_LIKE).sum() > len(filled):
+        return Glimpse(name, "dates", True)
+    if 2 * are_numbers(filled).sum() > len(filled):
+        return Glimpse.of(name, filled.str.replace(",", ".").cast(float, strict=False))
+    return Glimpse(name, "text", False)
+
+
+def _ordered(values: Any) -> bool:
+    steps = np.diff(values[np.isfinite(values)].astype(float))
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(max(rises, falls) >= _IN_ORDER * (rises + falls) > 0)
+
+
+def find_roles(columns: list[Glimpse], given: Roles, accuracy: Any, flags: bool) -> tuple[Roles, Any]:
+    """`given` and `accuracy`, completed from these columns. With `flags`, an error names the command's options."""
+
+    def only(found: list[Glimpse], what: str, option: str) -> Any:
+        if len(found) > 1:
+            names = listed([repr(column.name) for column in found], most=12)
+            raise InputError(f"any of {names} could be {what}; say which with {option}")
+        return found[0].name if found else None
+
+    def free(*kinds: str) -> list[Glimpse]:
+        named = [*(name for names in roles.options().values() for name in listed_names(names)), accuracy]
+        taken = {plain_name(name) for name in named if name is not None}
+        return [column for column in columns if column.kind in kinds and plain_name(column.name) not in taken]
+
+    roles = given
+    if roles.time is None:
+        times = _times(free("dates", "numbers"), others=given.names_readings)
+        roles = replace(roles, time=only(times, "the time", "--time" if flags else "time="))
+    latitudes, longitudes = (_named(pattern, free("numbers")) for pattern in (LATITUDE, LONGITUDE))
+    if latitudes and longitudes and not roles.names_readings:
+        option = "--lat and --lon" if flags else "geographic="
+        fix = only(latitudes, "the latitude", option), only(longitudes, "the longitude", option)
+        heights = [column for column in _named(HEIGHT, free("numbers")) if not is_named(_ACCURACY, column.name)]
+        roles = replace(roles, geographic=(*fix, *(column.name for column in heights if len(heights) == 1)))
+    of_another_sensor = latitudes and longitudes and roles.geographic is None
+    if accuracy is None and not of_another_sensor:
+        accuracies = [
+            column for column in _named(_ACCURACY, free("numbers")) if not is_named(_NOT_HORIZONTAL, column.name)
+        ]
+        accuracies = accuracies if roles.geographic else [column for column in accuracies if _bare(_ACCURACY, column)]
+        if roles.names_readings or len(free("numbers")) > len(accuracies):
+            accuracy = only(accuracies, "the accuracy", "--accuracy" if flags else "accuracy=")
+    if not roles.names_readings:
+        option = "--measure" if flags else "measures="
+        measures = [column for column in free("numbers") if words_of(column.name) not in ([], ["unnamed"], ["index"])]
+        if (measure := only(measures or free("numbers"), "the measure", option)) is None:
+            raise InputError(f"no column of numbers is left to be the measure; name one with {option}")
+        roles = replace(roles, measures=[measure])
+    return roles, accuracy
+
+
+def looks_like_time(name: str, column: "pl.Series") -> bool:
+    return _named_as_time(name) or Glimpse.of(name, column.head(LOOKED_AT)).kind == "dates"
+
+
+def _times(columns: list[Glimpse], others: bool) -> list[Glimpse]:
+    """Dates, and numbers that are named and ordered as time is. A bare `time` will do in any order, failing those.
+
+    Unless there are `others` to read, the last column of numbers is left for the measure.
+    """
+    spare = others or sum(column.kind == "numbers" for column in columns) > 1
+    numbers = [column for column in columns if column.kind == "numbers" and spare]
+    found = [
+        column
+        for column in columns
+        if column.kind == "dates" or (column in numbers and column.ordered and _named_as_time(column.name))
+    ]
+    counts = [column for column in numbers if column.ordered and _bare(_COUNT, column)]
+    return found or counts or [column for column in numbers if _bare(_TIME, column) and column.name != "T"]
+
+
+def _named_as_time(name: Any) -> bool:
+    return is_named(_TIME, name) or words_of(name)[1:][-1:] == ["at"]
+
+
+def _bare(pattern: str, column: Glimpse) -> bool:
+    """Whether its name is just one of these words, with at most a unit."""
+    words = [word for word in words_of(column.name) if word not in _UNITS]
+    return len(words) == 1 and is_named(pattern, words[0])
+
+
+def _named(pattern: str, columns: list[Glimpse]) -> list[Glimpse]:
+    """Those with such a word in their names. A bare `lat` goes before `true_lat`."""
+    found = [column for column in columns if is_named(pattern, column.name)]
+    return [column for column in found if _bare(pattern, column)] or found
+
+
+def refuse_mixed_series(log: Log, labels: Mapping[Any, Any], flags: bool) -> None:
+    """Raise if a log without groups is several series in one, as a column of `labels` shows.
+
+    It is, if readings lie far closer to the last one with their label than to the last one of all. `labels` has each
+    column of text, as something to index by row numbers.
+    """
+    if log.labels.by is not None:
+        return
+    read = np.flatnonzero(~np.isnan(log.readings.column(0)[:LOOKED_AT]))
+    values = log.readings.column(0)[read]
+    for name, column in labels.items() if len(read) > _FEWEST_TO_TELL else ():
+        groups = np.unique(np.array([str(column[row]) for row in log.numbers(read).tolist()]), return_inverse=True)[1]
+        order = np.argsort(groups, kind="stable")
+        within = np.abs(np.diff(values[order]))[np.diff(groups[order]) == 0]
+        across = np.abs(np.diff(values))[np.diff(groups) != 0]
+        if min(len(within), len(across)) > len(read) / 4 and np.median(within) < np.median(across) / _APART:
+            raise InputError(
+                f"column {name!r} tells apart several series, whose readings would be mixed; "
+                f"give {f'--by {name}' if flags else f'by={name!r}'}"
+            )

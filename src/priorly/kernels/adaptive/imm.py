@@ -1,0 +1,264 @@
+"""The default model's filter: an interacting multiple model filter over eight sizes of acceleration.
+
+Before each reading, mode j starts from the mixture of the modes that it may have come from:
+
+    c[j] = Σ μ[i] T[i, j],    m[j] = Σ μ[i] T[i, j] m[i] / c[j],    and P[j] likewise, with the spread of those means.
+
+Blom and Bar-Shalom (1988), The Interacting Multiple Model Algorithm for Systems with Markovian Switching Coefficients.
+The jitter's level follows the smoother's rule over the trailing readings. A reading that no mode explains is a glitch
+or a jump. The odds of a jump rise with each further one that agrees, and the band holds that doubt until it is settled.
+"""
+
+import math
+
+from priorly.aliases import Floats
+from priorly.kernels.adaptive.bands import (
+    Estimate,
+    in_units,
+    keep_estimate,
+    mixture,
+    slow_variance,
+    stated_accuracy,
+    with_real_jitter,
+)
+from priorly.kernels.adaptive.cleaning import Latest, begin_series, new_reading, true_interval
+from priorly.kernels.adaptive.parameters import USUAL_STEPS, Axis
+from priorly.kernels.adaptive.passes import first_belief
+from priorly.kernels.adaptive.recursions import Moments, Noise, decay_over, loaded, predict, store, update
+from priorly.kernels.adaptive.variances import LEVEL_PRIOR
+from priorly.kernels.compiling import called, inlined
+from priorly.kernels.elementary import exp
+from priorly.kernels.packets import PACKET, root
+from priorly.kernels.passes import Block, Results, row_number
+from priorly.kernels.records import Buffer, Row, Square, Tall, opened
+from priorly.kernels.rows import copy, total, where_less, zeros
+from priorly.kernels.workspace import REJECTED, RESTARTED
+
+_TAIL_CHANCE, _TAIL_VARIANCE = 0.1, 9.0  # jitter is a mixture of two normals, close to the smoother's Student's t
+_LEVEL_FADING = 0.8  # over as many readings behind as the smoother has on both sides
+_MOST_SURPRISE = 20.0  # squared sds, of one reading's say in the level
+_LEAST_CHANCE = 1e-30  # of a mode
+_DIFFUSE = 1e8  # times a step's own noise, for a velocity that no readings have shown
+_AGREEMENT, _DRIFT = 3.0, 0.1  # sds, and a share of the error, within which two far readings agree
+_RETURN = 32  # readings within which a step back by the last jump's size is believed at once
+_FURTHEST = 1e60  # sds, whose squares do not overflow
+
+
+class Past:
+    """All that the filter remembers of a series, in units of the usual step and of the jitter's usual sd."""
+
+    beliefs: Tall  # the modes' moments at the last reading that was judged
+    chances: Row
+    support: float  # readings taken at distinct times since the start, as far as that matters; 0 before any
+    since: float  # the time since that reading
+    level_observed: float
+    level_expected: float
+    stated: float
+    taken: float  # that reading, or NaN if it was rejected
+    run: float  # how many far readings have come running
+    odds: float  # that they are the truth
+    error: float  # of the latest
+    slope: float  # from the one before
+    jump: float  # the size of the last jump
+    since_jump: float  # in readings
+    log_evidence: float
+    latest: Latest
+
+
+class Channel:
+    """One measured column."""
+
+    axis: Axis
+    accelerations: Row
+    switches: Square  # T
+    stamp: float  # of the last row
+    past: Past
+
+
+@inlined
+def _level(channel: Channel) -> float:
+    past, rounding = channel.past, channel.axis.recording.resolution / channel.axis.learned.noise_sd
+    return max((LEVEL_PRIOR + past.level_observed) / (LEVEL_PRIOR + past.level_expected), rounding * rounding / 12)
+
+
+@inlined
+def _wander(channel: Channel) -> float:
+    learned = channel.axis.learned
+    return learned.wander_sd**2 * learned.step / learned.noise_sd**2
+
+
+@called
+def _predicted(channel: Channel, belief: Moments, step: float) -> Moments:
+    """Over a gap of several steps any mode may meet a manoeuvre, so all get the mean acceleration too."""
+    learned = channel.axis.learned
+    memory = zeros(channel.accelerations) + learned.memory / learned.step
+    mean = learned.mean_process_sd**2 * learned.step**3 / learned.noise_sd**2
+    acceleration = channel.accelerations + mean * max(1 - 2 / step, 0.0)
+    rough = memory * (_wander(channel) * _level(channel) / 2)
+    return predict(belief, step, decay_over(step, memory), Noise(acceleration, rough, 0.0))
+
+
+@called
+def _interact(channel: Channel) -> None:
+    past, zero = channel.past, zeros(channel.accelerations)
+    rows, chances = past.beliefs, zero
+    z = v = b = zero
+    for i in range(PACKET):
+        flow = past.chances[i] * channel.switches[i]
+        chances, z, v, b = chances + flow, z + flow * rows[0, i], v + flow * rows[1, i], b + flow * rows[2, i]
+    inverse = 1 / chances
+    z, v, b = z * inverse, v * inverse, b * inverse
+    zz = zv = zb = vv = vb = bb = zero
+    for i in range(PACKET):
+        share = past.chances[i] * channel.switches[i] * inverse
+        off_z, off_v, off_b = rows[0, i] - z, rows[1, i] - v, rows[2, i] - b
+        zz += share * (rows[3, i] + off_z * off_z)
+        zv += share * (rows[4, i] + off_z * off_v)
+        zb += share * (rows[5, i] + off_z * off_b)
+        vv += share * (rows[6, i] + off_v * off_v)
+        vb += share * (rows[7, i] + off_v * off_b)
+        bb += share * (rows[8, i] + off_b * off_b)
+    store(rows, Moments(z, v, b, zz, zv, zb, vv, vb, bb))
+    past.chances[:] = chances
+
+
+@called
+def _start(channel: Channel, value: float) -> None:
+    past, learned, level = channel.past, channel.axis.learned, _level(channel)
+    memory = zeros(channel.accelerations) + learned.memory / learned.step
+    vagueness = 0 * memory + _DIFFUSE * (level * (1 + _wander(channel)) + channel.accelerations[1])
+    store(past.beliefs, first_belief(value, level, 0.0, vagueness, memory * (_wander(channel) * level / 2), memory))
+    past.chances[:] = channel.switches[1]
+    past.support, past.since, past.run, past.odds, past.since_jump = 1.0, 0.0, 0.0, 0.0, _RETURN
+
+
+@inlined
+def _density(error: Floats, variance: Floats) -> Floats:
+    distance = error * error / variance
+    return exp(where_less(distance, 1000.0, distance, 1000.0) * -0.5) / root(2 * math.pi * variance)
+
+
+@inlined
+def _note_level(past: Past, observed: float, expected: float) -> None:
+    past.level_observed = _LEVEL_FADING * past.level_observed + observed
+    past.level_expected = _LEVEL_FADING * past.level_expected + expected
+
+
+@called
+def _believes_jump(channel: Channel, error: float, variance: float, step: float) -> bool:
+    """Add a far reading to the run, and return whether a jump is now the likelier cause."""
+    past, learned = channel.past, channel.axis.learned
+    tolerance = _AGREEMENT * math.sqrt(2 * variance)
+    slope = (error - past.error) / step if past.run > 0 and step > 0 else 0.0
+    level = past.run > 0 and abs(error - past.error) < tolerance
+    in_line = past.run > 1 and abs(slope - past.slope) * step < 2 * tolerance + _DRIFT * abs(error)
+    returns = past.since_jump < _RETURN and abs(error + past.jump) < tolerance + _DRIFT * abs(error)
+    speed = abs(total(past.chances * past.beliefs[1]))
+    if abs(error) < _AGREEMENT * speed * (step - USUAL_STEPS):  # within a gap, the motion may have turned back
+        past.slope = error / step
+        return True
+    if level or in_line:
+        past.odds /= learned.burst_persistence
+    else:
+        past.odds = learned.jump_share / (1 - learned.jump_share)
+        if past.odds <= 1:  # it may also be the start of a rise in the jitter
+            _note_level(past, _MOST_SURPRISE * _level(channel) / 2, 0.5)
+    past.run, past.error, past.slope = past.run + 1, error, slope
+    return past.odds > 1 or returns
+
+
+@called
+def _take(channel: Channel, value: float) -> tuple[int, float]:
+    """Return the reading's verdict and its innovation."""
+    past, step = channel.past, channel.past.since
+    if past.support == 0:
+        _start(channel, value)
+        return 0, math.nan
+    if step > 0:
+        _interact(channel)
+        store(past.beliefs, _predicted(channel, loaded(past.beliefs), step))
+    belief, level, chances = loaded(past.beliefs), _level(channel), copy(past.chances)
+    errors, narrow, wide = value - belief.z, belief.zz + level, belief.zz + _TAIL_VARIANCE * level
+    as_narrow = chances * (1 - _TAIL_CHANCE) * _density(errors, narrow)
+    as_either = as_narrow + chances * _TAIL_CHANCE * _density(errors, wide) + 1e-300
+    error, variance = total(chances * errors), total(chances * narrow)
+    as_far = channel.axis.learned.glitch_chance / 10 / math.sqrt(error * error + 25 * variance)  # spread over decades
+    determined = past.support > 1 or step == 0
+    innovation = error / math.sqrt(variance) if determined else math.nan
+    past.log_evidence += math.log((total(as_either) + as_far) / channel.axis.learned.noise_sd) if determined else 0.0
+    past.since, past.since_jump = 0.0, min(past.since_jump + 1, _RETURN)
+
+    verdict, noise = 0, 0 * narrow + level
+    if determined and total(as_either) < as_far:
+        if past.support <= 2 and step > 0:  # nothing has checked the readings so far, so any may be the wild one
+            _start(channel, value)
+            return RESTARTED, innovation
+        if not _believes_jump(channel, error, variance, step):
+            return REJECTED, innovation
+        verdict, past.jump, past.since_jump = RESTARTED, error, 0.0
+        belief = _widened(belief, 100 * error * error, 4 * past.slope**2)
+    else:
+        share = as_narrow / as_either  # the two normals act as one with the same gain
+        noise = level * (share * wide + (1 - share) * _TAIL_VARIANCE * narrow) / (share * wide + (1 - share) * narrow)
+        chances = as_either / total(as_either)
+        past.chances[:] = where_less(chances, _LEAST_CHANCE, _LEAST_CHANCE, chances)
+        if determined:
+            expected = chances * (level * (1 + _wander(channel) * min(step, 1.0))) / narrow
+            distance = errors * errors / narrow
+            observed = expected * where_less(distance, _MOST_SURPRISE, distance, _MOST_SURPRISE)
+            _note_level(past, level * total(observed), total(expected))
+    store(past.beliefs, update(belief, value, noise, 1 / (belief.zz + noise)))
+    past.support, past.run, past.odds = min(past.support + (step > 0), 3.0), 0.0, 0.0
+    return verdict, innovation
+
+
+@inlined
+def _widened(belief: Moments, position: float, velocity: float) -> Moments:
+    z, v, b, zz, zv, zb, vv, vb, bb = belief
+    return Moments(z, v, b, zz + position, zv, zb, vv + velocity, vb, bb)
+
+
+@called
+def _estimate(channel: Channel) -> Estimate:
+    """At the present row. The modes stay at the last reading, so that a blank row changes nothing."""
+    past, learned, level = channel.past, channel.axis.learned, _level(channel)
+    if past.support == 0:
+        return Estimate(0.0, 0.0, math.inf, 0.0, math.inf)
+    belief = loaded(past.beliefs)
+    belief = _predicted(channel, belief, past.since) if past.since > 0 else belief
+    chances, one, unit = copy(past.chances), 0 * belief.z + 1, learned.noise_sd
+    slow = slow_variance(channel.axis, level * learned.unseen_sd**2, level * unit * unit, past.stated)
+    slow += (unit * past.error) ** 2 * past.odds / (1 + past.odds)
+    estimate = mixture(belief, chances, one * learned.widening, one * learned.removed, chances * learned.doubted)
+    estimate = in_units(estimate, 0.0, unit, learned.step, slow)
+    sound = past.taken * unit if past.since == 0 else math.nan
+    x, v, xx, xv, vv = with_real_jitter(estimate, channel.axis, learned, sound)
+    if past.support < 2:
+        return Estimate(x, 0.0, xx if past.since == 0 else math.inf, 0.0, math.inf)
+    return Estimate(x, v, xx, xv, vv)
+
+
+def forward(channels: Buffer, block: Block, results: Results) -> None:
+    """Filter a block of rows, and add each series' log evidence to its total."""
+    for column in range(len(channels)):
+        channel: Channel = opened(channels[column:])
+        axis, past, series = channel.axis, channel.past, block.series
+        for k in range(len(block.readings)):
+            if block.first + k == block.bounds[series]:
+                begin_series(past.latest)
+                past.support = past.level_observed = past.level_expected = past.log_evidence = past.stated = 0.0
+            stamp = block.times[k] if len(block.times) > 0 else float(block.first + k)
+            past.since += true_interval(axis.recording, past.latest, stamp - channel.stamp) / axis.learned.step
+            channel.stamp, verdict, innovation = stamp, 0, math.nan
+            value = new_reading(axis.recording, past.latest, block.readings[k, column]) / axis.learned.noise_sd
+            if not math.isnan(value):
+                past.stated = stated_accuracy(axis, block.accuracy[k, 0] if len(block.accuracy) > 0 else math.nan)
+                verdict, innovation = _take(channel, min(max(value, -_FURTHEST), _FURTHEST))
+                past.taken = math.nan if verdict == REJECTED else value
+            if len(results.means) > 0:
+                row = row_number(block, k)
+                results.verdicts[row, column], results.innovations[row, column] = verdict, innovation
+                keep_estimate(results, row, column, axis, _estimate(channel))
+            if block.first + k + 1 == block.bounds[series + 1]:
+                results.totals[series, 0] += past.log_evidence
+                series += 1
