@@ -1,4 +1,7 @@
-"""Whole processes: `priorly filter` beside a statsmodels script that does the same job."""
+"""Whole processes: `priorly filter` beside other ways to do the same job.
+
+They fit other models than the default, so their tracks are only checked to be near its own.
+"""
 
 import os
 import subprocess
@@ -19,27 +22,37 @@ log = pd.read_csv("log.csv")
 fit = sm.tsa.UnobservedComponents(log.y, "llevel", use_exact_diffuse=True).fit(disp=False)
 pd.DataFrame({"t": log.t, "y": fit.smoothed_state[0], "y_sd": fit.smoothed_state_cov[0, 0] ** 0.5}).to_csv("out.csv")
 """
+COMMAND = Path(sys.executable).with_name("priorly"), "filter", "log.csv", "--smooth", "--output", "out.csv"
 
 
-def whole_process(cold):
+def runner(columns, cold=False):
+    """A function that runs a command beside a file of these columns, and returns the track that it wrote."""
     folder = tempfile.TemporaryDirectory()
-    readings = pr.local_level(0.5, 1).simulate(100, rng=0).readings[:, 0]
-    pl.DataFrame({"t": np.arange(100), "y": readings}).write_csv(Path(folder.name, "log.csv"))
+    pl.DataFrame(columns).write_csv(Path(folder.name, "log.csv"))
 
     def run(*command):
         with tempfile.TemporaryDirectory() as empty:
             environment = os.environ | ({"NUMBA_CACHE_DIR": empty} if cold else {})
             subprocess.run(command, cwd=folder.name, env=environment, check=True, capture_output=True)
-        return pl.read_csv(Path(folder.name, "out.csv")).select("y", "y_sd").to_numpy().T
+        return [pl.read_csv(Path(folder.name, "out.csv"), columns=["y"])["y"].to_numpy()]
 
-    options = ["--time", "t", "--measure", "y", "--smooth", "--output", "out.csv"]
-    ours = partial(run, Path(sys.executable).with_name("priorly"), "filter", "log.csv", *options)
-    return Race(
-        ours, {"statsmodels": partial(run, sys.executable, "-c", SCRIPT)}, tolerance=1e-3, rounds=1 if cold else 3
-    )
+    return run
+
+
+def short_log(cold):
+    run = runner({"t": np.arange(100), "y": pr.local_level(0.5, 1).simulate(100, rng=0).readings[:, 0]}, cold)
+    peers = {"statsmodels": partial(run, sys.executable, "-c", SCRIPT)}
+    return Race(partial(run, *COMMAND), peers, tolerance=0.2, rounds=1 if cold else 3)
+
+
+def long_log():
+    x, y = pr.constant_velocity(0.1, 1, axes=2).simulate(100_000, rng=0).readings.T
+    run = partial(runner({"t": np.arange(len(x)), "x": x, "y": y}), *COMMAND, "--time=t", "--measure=x", "--measure=y")
+    return Race(run, {"choosing a ready-made model": partial(run, "--set=axes=2")}, tolerance=1e-4, rounds=3)
 
 
 CASES = [
-    Case("`priorly filter` chooses, fits and smooths 100 rows", 1, 2, partial(whole_process, False)),
-    Case("The same, first run after install", 0.125, 1, partial(whole_process, True)),
+    Case("`priorly filter` learns and smooths 100 rows", 1.5, 3, partial(short_log, False)),
+    Case("The same, first run after install", 0.125, 1, partial(short_log, True)),
+    Case("The same, 100,000 rows of two axes", 1, 3, long_log),
 ]

@@ -9,11 +9,15 @@ from timing import readable
 
 import priorly as pr
 
+MODEL = pr.constant_velocity(0.1, 1, axes=2)
 JOBS = {
-    "log_evidence": ("log_evidence", False, {}),
-    "filter": ("filter", False, {}),
-    "smooth": ("smooth", False, {}),
-    "smooth, shuffled rows of 1,000 groups": ("smooth", True, {"by": "group"}),
+    "track": (pr.track, False, {}),
+    "track, as a filter": (pr.track, False, {"smooth": False}),
+    "log_evidence": (MODEL.log_evidence, False, {}),
+    "filter": (MODEL.filter, False, {}),
+    "smooth": (MODEL.smooth, False, {}),
+    "smooth with a gate": (MODEL.smooth, False, {"gate": 0.9999}),
+    "smooth, shuffled rows of 1,000 groups": (MODEL.smooth, True, {"by": "group"}),
 }
 
 
@@ -25,9 +29,9 @@ def log_of(rows, shuffled):
     return pl.DataFrame(columns)
 
 
-def measure(verb, shuffled, options, rows):
+def measure(run, shuffled, options, rows):
     """The best time, and in megabytes the input, the result and the peak of what NumPy allocated."""
-    log, run, times = log_of(rows, shuffled), getattr(pr.constant_velocity(0.1, 1, axes=2), verb), []
+    log, times = log_of(rows, shuffled), []
     options = {"time": "t", "measures": ["x", "y"], **options}
     for _ in range(3):
         start = time.perf_counter()
