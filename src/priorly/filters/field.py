@@ -186,9 +186,8 @@ class IncrementTracker(_InFront):
         """The increments, of which a blank is zero, and the other keywords."""
         rest = dict(keywords)
         given = [as_numbers(rest.pop(name, None), name) for name in self._names]
-        return [
-            number(np.nan_to_num(value, posinf=math.inf), name) for value, name in zip(given, self._names, strict=True)
-        ], rest
+        filled = [np.nan_to_num(value, posinf=math.inf, neginf=-math.inf) for value in given]
+        return list(map(number, filled, self._names)), rest
 
     def _with(self, keywords: dict[str, Any], increments: list[float]) -> dict[str, Any]:
         """The inner tracker's keywords."""
@@ -216,11 +215,8 @@ class IncrementTracker(_InFront):
 
     def _take(self, reading: Any, interval: float, time: Instant | None, inputs: dict[str, Any]) -> None:
         increments, keywords = self._split(inputs)
-        row, moment, present = (
-            (plain(self._checked(self._vector(reading))), plain(keywords)),
-            self._moment,
-            self._inner._mark(),
-        )
+        row = plain(self._checked(self._vector(reading))), plain(keywords)
+        moment, present = self._moment, self._inner._mark()
         self._inner.measures = self._inner.measures or self.measures
         try:
             if interval > 0:

@@ -79,9 +79,7 @@ class Log:
     order: Indices  # the row number at each position; empty if the two are the same
     labels: Labels
     borrowed: bool = False  # its arrays may be the caller's, who can change them
-    restarts: NDArray[np.bool_] | None = (
-        None  # once a gate's verdicts are reviewed: the rows to believe at any distance
-    )
+    restarts: NDArray[np.bool_] | None = None  # after a review of the gate: the rows to believe at any distance
 
     def __len__(self) -> int:
         return int(self.bounds[-1])

@@ -146,9 +146,8 @@ def _from_accuracy(log: Log, column: int, stated: Stated) -> Learned:
     constant = len(values) > 2 and np.ptp(values) == 0
     if not accuracy:
         name = f"column {log.labels.measures[column]!r}" if log.labels.measures else "the data"
-        fault = (
-            "is constant" if constant else "has fewer than three readings in each series" if len(values) else "is blank"
-        )
+        scarce = "has fewer than three readings in each series" if len(values) else "is blank"
+        fault = "is constant" if constant else scarce
         raise InputError(f"{name} {fault}, so it shows no noise to learn; state the sensor's accuracy")
     step, noise_sd = log.median_step() or 1.0, accuracy * (_UNSHOWN_JITTER if constant else 1.0)
     process_sd = noise_sd / math.sqrt(step**3) * (1e-3 if constant else 1.0)

@@ -19,8 +19,7 @@ from priorly.kernels.packets import PACKET
 from priorly.kernels.passes import Results
 from priorly.kernels.records import Buffer, allocate, allocate_many
 
-# A longer series is cut into even stretches of up to so many readings. Each learns from a margin of its neighbours'
-# too.
+# A longer series is cut into even stretches of up to so many readings. Each also learns from a margin around it.
 STRETCH, MARGIN = 1 << 14, 1 << 9
 _JOB = 1 << 12  # rows of short series, for one call
 _NONE = np.empty(0)

@@ -41,14 +41,9 @@ class AutomaticTracker(Tracker):
         self._results = totals_only(1)._replace(
             **{name: np.zeros(shape) for name, shape in arrays.items()}, verdicts=np.zeros((1, count), np.int8)
         )
-        row = (
-            np.zeros(1, np.int64),
-            np.zeros(1),
-            np.full((1, count), math.nan),
-            np.empty((0, 0)),
-            np.full((1, 1), math.nan),
-        )
-        self._block = Block(1, 0, _ENDLESS, *row, NO_RESTARTS)
+        order, times, inputs = np.zeros(1, np.int64), np.zeros(1), np.empty((0, 0))
+        readings, accuracy = np.full((1, count), math.nan), np.full((1, 1), math.nan)
+        self._block = Block(1, 0, _ENDLESS, order, times, readings, inputs, accuracy, NO_RESTARTS)
         self._innovations = self._results.innovations[0]
         self._forward(self._channels, self._block._replace(first=0), self._results)
         self._past["latest"]["offset"] = math.nan  # that blank row only set the filter up

@@ -105,10 +105,8 @@ def describe(readings: Any, frame: Frame, table: Floats, usual: Usual, finest: f
     learned.process_sd = math.sqrt(acceleration * usual.level)
     manoeuvre = readings[count].manoeuvre * found.scale * unit * unit / step**3
     learned.mean_process_sd = math.sqrt(acceleration * readings[count].acceleration + manoeuvre)
-    learned.wander_sd, learned.memory = (
-        math.sqrt(table[WANDER, _TYPICAL] * jitter / step),
-        table[MEMORY, _TYPICAL] * step,
-    )
+    learned.wander_sd = math.sqrt(table[WANDER, _TYPICAL] * jitter / step)
+    learned.memory = table[MEMORY, _TYPICAL] * step
     learned.removed, learned.doubted = table[REMOVED, _TYPICAL], table[DOUBTED, _TYPICAL] / table[SCALE, _TYPICAL]
     learned.unseen_sd = math.sqrt(found.unseen * usual.level) * unit
     # The priors: one such event in 400 readings, a tenth of them jumps, and a third of glitches followed by another.

@@ -222,9 +222,8 @@ def smooth(buffer: Buffer, findings: Buffer, rows: Rows, stretches: Indices, roo
         unit = measure_surprises(readings, count, room.scratch) if count > 1 else 0.0
         size = abs(origin) + abs(readings[0].velocity) * count
         learns = readings[count - 1].scored and count > 2 and (unit > 0 or readings[0].velocity != 0)
-        unit = (
-            max(unit, _ROUNDING * size, axis.recording.resolution / math.sqrt(12)) if learns else axis.learned.noise_sd
-        )
+        least = max(_ROUNDING * size, axis.recording.resolution / math.sqrt(12))
+        unit = max(unit, least) if learns else axis.learned.noise_sd
         frame = Frame(count, step, origin, unit)
         _rescale(readings, count, unit)
         usual, finest, roughness = Usual(1.0, 1.0), 0.0, 1.0
