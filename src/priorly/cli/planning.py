@@ -8,7 +8,7 @@ from priorly.errors import InputError
 from priorly.filters.model import Model
 from priorly.frames.asking import Wanted
 from priorly.frames.finding import LOOKED_AT, Glimpse
-from priorly.frames.roles import Roles, listed_names, refuse_other_columns
+from priorly.frames.roles import Roles, refuse_other_columns
 from priorly.frames.tables import plain_name
 from priorly.workflows.recipes import Recipe, learning
 
@@ -66,16 +66,16 @@ class Plan:
             ]
             self.labels = [column.name for column in columns if column.kind == "text"]
             self.recipe = learning(columns, self.options, self._accuracy, flags=True)
-        self.check_saved_columns(names)
+        self._check_saved_columns(names)
         return self.settled_recipe().wanted(self.options)
 
-    def check_saved_columns(self, names: Sequence[str]) -> None:
+    def _check_saved_columns(self, names: Sequence[str]) -> None:
         """Raise if the data lack a column that a saved model reads. Its groups are dropped if the data have none."""
         if self._saved:
             present = set(map(plain_name, names))
             if self._given.by is None and plain_name(self.options["by"]) not in present:
                 self.options["by"] = None
-            needed = [*self.settled_recipe().wanted(self.options).names, *listed_names(self._saved.columns())]
+            needed = [*self.settled_recipe().wanted(self.options).names, *self._saved.columns()]
             refuse_other_columns([name for name in needed if plain_name(name) not in present], self._saved.origin)
 
     def settled_recipe(self) -> Recipe:

@@ -1,12 +1,12 @@
 """Runs of the Kalman step over a block of rows: forwards, backwards, and drawing in place of reading."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from priorly.aliases import Floats
+from priorly.aliases import Floats, Indices
 from priorly.kernels.addresses import prefetch
 from priorly.kernels.algebra import combine, factor
 from priorly.kernels.compiling import called, inlined
@@ -22,6 +22,16 @@ from priorly.kernels.step import STEADY, begin, log_evidence, pack
 from priorly.kernels.workspace import RESTARTED, Belief, Gate, Status, Workspace
 
 _AHEAD = 4  # rows
+
+
+class _Ordered(Protocol):
+    """Consecutive positions of a log, from the `first`. Their row numbers are in `order`, unless that is empty."""
+
+    @property
+    def first(self) -> int: ...
+
+    @property
+    def order(self) -> Indices: ...
 
 
 class Block(NamedTuple):
@@ -79,7 +89,7 @@ def _load_step(matrix: Floats, stack: Floats, row: int) -> bool:
 
 
 @inlined
-def row_number(block: Block, k: int) -> int:
+def row_number(block: _Ordered, k: int) -> int:
     return block.order[k] if len(block.order) > 0 else block.first + k
 
 

@@ -30,8 +30,8 @@ class AutomaticTrack(Track):
     def facts(self) -> list[tuple[str, str]]:
         if self.kind == "forecast":
             return []
-        verdicts = self.estimates.rows["verdicts"]
-        glitches, jumps = (int((verdicts & flag).any(axis=1).sum()) for flag in (REJECTED, RESTARTED))
+        glitches = int(self.rejected.sum())
+        jumps = int((self.estimates.rows["verdicts"] & RESTARTED).any(axis=1).sum())
         events = [f"{glitches:,} {'glitch' if glitches == 1 else 'glitches'} set aside"] * (glitches > 0)
         events += [f"{counted(jumps, 'jump')} followed"] * (jumps > 0)
         if (ground := self.log.labels.ground) and ground.zeros:

@@ -25,7 +25,7 @@ from priorly.kernels.adaptive.recursions import Moments, absorb, decay_over, loa
 from priorly.kernels.adaptive.variances import Usual, lane_mean, learn_variances
 from priorly.kernels.compiling import called, inlined
 from priorly.kernels.packets import PACKET
-from priorly.kernels.passes import Results
+from priorly.kernels.passes import Results, row_number
 from priorly.kernels.records import Buffer, opened
 from priorly.kernels.rows import copy, zeros
 from priorly.kernels.workspace import REJECTED
@@ -144,7 +144,7 @@ def _keep_row(
     estimate = mixture(belief, zero + 1 / PACKET, scales, removed, doubted)
     level = reading.level * frame.unit**2
     slow = slow_variance(axis, level * found.unseen, level * found.scale, reading.stated)
-    number = rows.order[row] if len(rows.order) > 0 else rows.first + row
+    number = row_number(rows, row)
     results.innovations[number, rows.column] = sound = math.nan
     if row == reading.row:
         results.verdicts[number, rows.column] = verdict = verdict_of(reading, room.table)
@@ -213,7 +213,7 @@ def smooth(buffer: Buffer, findings: Buffer, rows: Rows, stretches: Indices, roo
         start, stop = stretches[index, 2], stretches[index, 3]
         count, step, origin = _gather(axis, rows, stretches[index, 0], stretches[index, 1], room)
         for row in range(start, stop if count == 0 else start):
-            number = rows.order[row] if len(rows.order) > 0 else rows.first + row
+            number = row_number(rows, row)
             keep_estimate(results, number, rows.column, axis, Estimate(0.0, 0.0, math.inf, 0.0, math.inf))
             results.innovations[number, rows.column] = math.nan
         if count == 0:
