@@ -77,6 +77,23 @@ def test_two_unequal_spreads_get_welchs_test(rng):
     assert (term.pvalue, term.error_df) == approx((welch.pvalue, welch.df))
 
 
+def test_two_noisy_runs_get_welchs_test(rng):
+    groups = [1.0, 9.0], rng.normal(0, 1, 20)
+    term, welch = pr.effects(groups_table(groups), "y", ["g"])["g"], stats.ttest_ind(*groups, equal_var=False)
+    assert (term.pvalue, term.error_df) == approx((welch.pvalue, welch.df))
+
+
+def test_two_noisy_runs_seldom_make_a_discovery(rng):
+    tables = (groups_table([rng.normal(0, 4, 2), rng.normal(0, 1, 20)]) for _ in range(150))
+    assert np.mean([pr.effects(table, "y", ["g"])["g"].pvalue < 0.05 for table in tables]) < 0.13
+
+
+def test_two_equal_runs_are_not_taken_for_exact(rng):
+    result = pr.effects(groups_table([[2.0, 2.0], rng.normal(0, 1, 20)]), "y", ["g"])
+    assert result["g"].error_df < 1.5
+    assert result.compare("g").means[0].low < 1.5
+
+
 def test_a_group_of_one_does_not_hide_the_others_spreads(rng):
     groups = rng.normal(0, 3, 10), rng.normal(1, 1, 40), [0.5]
     pair = pr.effects(groups_table(groups), "y", ["g"]).compare("g").pairs[0]

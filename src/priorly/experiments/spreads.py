@@ -8,6 +8,9 @@ and the variance s²[g] = Σ e² / f[g] over their residuals e. For combinations
 F is referred to (tr M)² / tr M² degrees of freedom, over Satterthwaite's for the groups' parts of tr M. For two groups
 that is Welch's t test. It is the approximation of Brunner, Dette and Munk (1997), Box-type approximations in
 nonparametric factorial designs, JASA 92.
+
+Two runs often agree by chance. Satterthwaite's formula would then drop their group's one degree of freedom for the many
+of the others, just when the error is understated. So in that formula such a group has at least the pooled variance.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,10 +31,11 @@ from priorly.summary import listed
 _PLAINLY_UNEQUAL = 0.01  # the p-value of Bartlett's test
 # Bartlett's test misses a small group's variance, which matters most. So the pooled error must also be near Welch's.
 _TOLERATED_RATIO = 1.1
-_LEAST_DOF = 1.5  # for a group to have a variance of its own: three runs have 2, and two have 1
+# Two runs have 1 degree of freedom and three have 2, less their share in other terms.
+_LEAST_DOF, _DOF_OF_THREE_RUNS = 0.5, 1.5
 _SLOPE_BINS, _RUNS_IN_BIN = 5, 10  # the groups along a slope
 _MOST_WORK, _SLIGHT_LEVERAGE = 1e8, 0.02  # multiplications for the leverages, and a mean one that makes them needless
-_TIES = 0.01  # of the pooled variance: the least in Bartlett's test, which a few equal readings would decide otherwise
+_TIES = 0.01  # of the pooled variance: the least in Bartlett's test, and for two runs, since readings may be equal
 
 
 @dataclass(frozen=True)
@@ -61,22 +65,24 @@ class UnequalSpreads(Estimates):
         self._regression, self._groups, self._unscaled_cov = fit.regression, groups, fit.unscaled_cov
         least, most = fit.unit * np.sqrt([groups.variances.min(), groups.variances.max()])
         fact = "errors", f"Welch's, since the noise sd goes from {least:.3g} to {most:.3g} with {listed(groups.names)}"
+        floors = np.where(groups.dof < _DOF_OF_THREE_RUNS, fit.variance, 0)
+        self._floored_variances = np.maximum(groups.variances, floors)
         cov = np.zeros_like(fit.unscaled_cov)
-        for _, influence, variances in self._pieces():
+        for _, influence, variances in self._pieces(groups.variances):
             cov += (influence * variances) @ influence.T
         super().__init__(fit.coefficients, cov, fit.regression.dof, (fact,))
 
-    def _pieces(self) -> Iterator[tuple[Indices, Floats, Floats]]:
+    def _pieces(self, of_group: Floats) -> Iterator[tuple[Indices, Floats, Floats]]:
         """For some sets of replicates at a time: their groups, A, and the variance of each one's total."""
         for piece, columns in self._regression.pieces():
             groups = self._groups.of_set[piece]
-            variances = self._regression.sets.sizes[piece] * self._groups.variances[groups]
+            variances = self._regression.sets.sizes[piece] * of_group[groups]
             yield groups, self._regression.influence(columns), variances
 
     def _parts(self, combinations: Floats) -> Floats:
-        """Each group's part in the variance of each combination, as (combinations, groups)."""
+        """Each group's part in each combination's variance, for Satterthwaite's formula: (combinations, groups)."""
         parts = np.zeros((combinations.shape[1], len(self._groups.dof)))
-        for groups, influence, variances in self._pieces():
+        for groups, influence, variances in self._pieces(self._floored_variances):
             add_by_code(parts, groups, (combinations.T @ influence) ** 2 * variances)
         return parts
 
@@ -137,10 +143,11 @@ def _groupings(fit: LeastSquares, factors: Sequence[CodedFactor]) -> tuple[list[
     found: tuple[list[_Groups], list[_Groups]] = [], []
     for place, (names, codes) in enumerate(candidates):
         dof = totals(codes, spare)
-        has_own = dof >= _LEAST_DOF
+        has_own = (dof >= _LEAST_DOF) & (totals(codes, sets.sizes) > 1)
         if has_own.sum() > 1 and (len(names) == 1 or has_own.all()):
             dof[~has_own] = regression.dof
             variances = np.where(has_own, squares[place] / dof, fit.variance)
+            variances = np.maximum(variances, np.where(dof < _DOF_OF_THREE_RUNS, _TIES * fit.variance, 0))
             found[place >= len(by_levels)].append(_Groups(names, codes, variances, dof, has_own))
     return found
 
