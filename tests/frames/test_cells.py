@@ -15,7 +15,7 @@ from priorly.frames.files.asking import Spelling, Wanted
 from priorly.frames.files.grids import Grid
 from priorly.frames.files.markers import markers_among
 from priorly.frames.files.reading import read_columns, read_sheet
-from priorly.frames.files.stream_rows import header_reader
+from priorly.frames.files.stream_openings import header_reader
 
 Y, ALL, FIX = Wanted(numbers=["y"]), Wanted(others=True), Wanted(numbers=["a", "b"], geographic=["a", "b"])
 RNG = np.random.default_rng(0)

@@ -1,6 +1,7 @@
 """Times as loggers and agencies write them. Each is spelt by Python's own `datetime`, and must come back the same."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from priorly import InputError
 from priorly.frames.files.asking import Spelling, Wanted
 from priorly.frames.files.columns import ColumnReader
 from priorly.frames.files.reading import read_sheet
-from priorly.frames.files.stream_rows import header_reader
+from priorly.frames.files.stream_openings import header_reader
 from priorly.frames.files.time_columns import holds_dates, read_elapsed
 from priorly.frames.finding import ColumnPreview, find_time
 from priorly.frames.roles import Roles
@@ -171,6 +172,74 @@ def test_each_group_passes_its_own_midnight(read):
 def test_a_late_row_stays_before_midnight(read):
     times = [*NEW_YEAR[:29], NEW_YEAR[30], NEW_YEAR[29], *NEW_YEAR[31:]]
     assert seconds(read("t", spelt("%T", times)).to_list()) == seconds(times)
+
+
+NIGHTS = [datetime(2024, 3, day, 22) + timedelta(minutes=20 * k) for day in (14, 15, 20) for k in range(12)]
+ENDS_OF_HOURS = [datetime(2024, 3, 14, 1) + timedelta(hours=k) for k in range(48)]
+FIXED_DATES = {
+    "the day of the start": (NEW_YEAR, [NEW_YEAR[0]] * 60),
+    "one row past midnight": (NEW_YEAR[:31], [NEW_YEAR[0]] * 31),
+    "each night's date": (NIGHTS, [time - timedelta(hours=12) for time in NIGHTS]),
+    "midnight ends its day": (ENDS_OF_HOURS, [time - timedelta(hours=1) for time in ENDS_OF_HOURS]),
+}
+
+
+@pytest.mark.parametrize(("times", "dates"), FIXED_DATES.values(), ids=FIXED_DATES)
+@pytest.mark.parametrize(("header", "between"), [("Date,Time", ","), ("time", " ")])
+@pytest.mark.parametrize("way", [1, -1], ids=["forward", "latest first"])
+def test_a_date_that_stays_is_carried_past_midnight(read, times, dates, header, between, way):
+    cells = [f"{date:%F}{between}{time:%T}" for date, time in zip(dates, times, strict=True)]
+    assert read(header, cells[::way]).to_list() == times[::way]
+
+
+def test_stacked_or_shuffled_rows_keep_their_dates(read):
+    stacked = [datetime(2024, 3, day, hour) for day in (14, 15) for _ in "ab" for hour in (0, 6, 12, 18)]
+    for times in stacked[:8], stacked, np.random.default_rng(0).permutation(HOURLY).tolist():
+        assert read("time", spelt("%F %T", times)).to_list() == times
+
+
+LEVEL = "--time t --measure y --model local_level --set process_sd=1 --set noise_sd=1"
+
+
+def log(cells):
+    Path("log.csv").write_text("t,g,y\n" + "".join(f"{cell},{k % 2},{k % 7}\n" for k, cell in enumerate(cells)))
+
+
+def estimates(run, options=""):
+    return pl.read_csv(run(f"filter log.csv {LEVEL} {options}").out.encode()).select("y", "y_sd").to_numpy()
+
+
+@pytest.mark.parametrize("options", ["", "--by g"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        spelt("%T", NEW_YEAR),
+        spelt("%T", HOURLY),
+        [f"{time - timedelta(hours=12):%F} {time:%T}" for time in NIGHTS],
+        [count % 2**32 for count in range(2**32 - 20, 2**32 + 20, 2)],
+    ],
+    ids=["midnight", "three days", "fixed dates", "32 bits"],
+)
+def test_a_streams_clock_rolls_over_as_a_files_does(run, cells, options):
+    log(cells)
+    assert estimates(run, f"{options} --follow") == pytest.approx(estimates(run, f"{options} --output -"))
+
+
+@pytest.mark.parametrize("stray", ["00:00:00", "23:59:59"])
+def test_a_stray_time_begins_no_day_in_a_stream(run, stray):
+    hour = 15 if stray < "12" else 3
+    log([f"{hour:02}:00:0{k}" if k != 5 else stray for k in range(10)])
+    assert run(f"filter log.csv {LEVEL} --follow").out.splitlines()[-1].startswith(f"{hour:02}:00:09,")
+
+
+def test_a_state_past_midnight_is_resumed_only_from_the_first_row(run):
+    cells, options = spelt("%T", NEW_YEAR), "--follow --state s.json"
+    log(cells[:40])
+    assert run(f"filter log.csv {LEVEL} {options}").out.splitlines()[-1].startswith("24:00:27,")
+    log(cells[40:])
+    assert "replay the log from its first row" in run(f"filter log.csv {LEVEL} {options}", status=2).err
+    log(cells)
+    assert estimates(run, options) == pytest.approx(estimates(run, "--output -")[40:])
 
 
 @pytest.mark.parametrize("period", [86_400, 604_800, 604_800_000, 2**32])

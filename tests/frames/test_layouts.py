@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 import openpyxl
+import polars as pl
 import pytest
 
 import priorly as pr
@@ -192,3 +193,41 @@ def test_python_reads_the_columns_that_it_asks_for():
     assert frame["y"][2] is None
     with pytest.raises(InputError, match="--decimal takes"):
         pr.read("log.txt", decimal=";")
+
+
+EXACT = "--model local_level --set process_sd=1 --set noise_sd=0"
+
+
+def followed(run, content, options):
+    """With exact readings, the estimates are the readings."""
+    Path("log.txt").write_bytes(content.encode())
+    written = run(f"filter log.txt --follow {options} {EXACT}")
+    return pl.read_csv(written.out.encode())[:, -2].to_list(), written.err
+
+
+NEED_THE_WHOLE_FILE = "settings above", "one column twice", "the header again, with a column twice"
+
+
+@pytest.mark.parametrize("name", [name for name in NAMED if name not in NEED_THE_WHOLE_FILE])
+def test_a_stream_finds_the_table_as_a_file_does(run, name):
+    readings, errors = followed(run, NAMED[name], "--measure y")
+    assert readings == pytest.approx(Y)
+    assert "priorly: line" not in errors or "closing" in name or name in ("a station's notes", "NUL padding")
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (rows("{k},{y}"), "--time 1 --measure 2"),
+        ("# A gauge\n" + rows("{k} {y}"), "--measure column_2"),
+        (NAMED["settings above"], "--time time --measure y"),
+        ("400,410\n" + rows("{k},{y}"), "--header 1 --measure 410"),
+        ("y,2\nt,y\ns,-\n" + rows("{k},{y}") + "Total,15.25\n", "--header 2 --measure y"),
+        ("Of t and y\nt,y\n" + rows("{k},{y}").replace("3,", "# now, 9\n3,"), "--time t --measure y"),
+        ("t     x      y\n" + rows("{k}   0.5 {y:6}").replace("3   0.5", "3      "), "--time t --measure y"),
+    ],
+)
+def test_a_stream_takes_a_files_options_and_padding(run, content, options):
+    readings, errors = followed(run, content, options)
+    assert readings == pytest.approx(Y)
+    assert "priorly: line" not in errors

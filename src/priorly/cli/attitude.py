@@ -51,7 +51,7 @@ def command(
             check_writable(state, file)
         from priorly.cli import following
 
-        return following.follow(file, spelling, lambda lines: choice.for_stream(lines, live), state)
+        return following.follow(file, spelling, lambda lines: choice.for_stream(lines, spelling, live), state)
     if state or live:
         raise InputError("--state, --max-delay and --lag need --follow")
     with progress():
@@ -91,13 +91,14 @@ class _Choice:
         self._complete([ColumnPreview.of(name, head) for name, head in zip(grid.names, heads, strict=True) if name])
         return self.wanted()
 
-    def for_stream(self, lines: Iterator[str], live: dict[str, Any]) -> tuple["Model", dict[str, Any]]:
-        from priorly.frames.files.stream_rows import best_header
+    def for_stream(
+        self, lines: Iterator[str], spelling: Spelling, live: dict[str, Any]
+    ) -> tuple["Model", dict[str, Any]]:
+        from priorly.frames.files.stream_openings import column_names
         from priorly.frames.finding import ColumnPreview
 
         if self._sought or self.time is None:
-            header = next(filter(str.strip, lines), "")
-            names, _ = best_header([header], self.wanted())
+            names = column_names(lines, self.wanted(), spelling)
             self._complete([ColumnPreview(name, "numbers", ordered=True) for name in names if name])
         return self.model(), {"time": self.time, "by": self._by, **live}
 

@@ -1,6 +1,6 @@
 """Times that go back within a file's series: clocks that roll over, and clocks that start again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,18 +13,20 @@ from priorly.frames.grouping import group_rows
 from priorly.frames.notices import say
 from priorly.frames.tables import unpatterned, wrapped
 
-_DAY = 86_400
+DAY = 86_400
 _PERIODS = {
-    _DAY: "a day's seconds",
-    1000 * _DAY: "a day's milliseconds",
-    7 * _DAY: "a week's seconds",
-    7000 * _DAY: "a week's milliseconds",
+    DAY: "a day's seconds",
+    1000 * DAY: "a day's milliseconds",
+    7 * DAY: "a week's seconds",
+    7000 * DAY: "a week's milliseconds",
     2**32: "a count in 32 bits",
 }
-_NEAR = 0.01  # of a period: how near its end a clock must come to be rolling over
+NEAR = 0.01  # of a period: how near its end a clock must come to be rolling over
 _MOST_FALLS = 0.25  # of the steps of a file that is in order, which leaves room for rows that came late
 _SHORTEST_RUN = 5  # rows, on each side of a restart
-_FAR, _YEARS = 10, 5 * 365 * _DAY  # usual steps, and seconds
+STEPS_OVER_MIDNIGHT = 3  # usual steps, at most, where the date stays as it was
+_MOST_LATE = 0.01  # of the rows, once that has been mended
+FAR, _YEARS = 10, 5 * 365 * DAY  # usual steps, and seconds
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class _Sequence:
         totals = np.cumsum(shifts)
         return totals - np.repeat(totals[self.bounds[:-1]], np.diff(self.bounds))
 
+    def above_least(self, values: np.ndarray) -> np.ndarray:
+        """Values less the least in their series."""
+        return values - np.repeat(np.minimum.reduceat(values, self.bounds[:-1]), np.diff(self.bounds))
+
     def shifted(self, shifts: np.ndarray, like: pl.Series) -> pl.Series:
         ticks = np.empty_like(self.ticks)
         ticks[self.rows] = self.ticks + shifts
@@ -63,7 +69,7 @@ class _Sequence:
 
 def past_midnight(times: pl.Series, name: str, groups: pl.Series | None) -> pl.Series:
     """Times of day, in which a fall of 12 hours or more begins the next day."""
-    day = _DAY * TICKS_PER_SECOND[times.dtype.time_unit]  # type: ignore[attr-defined]
+    day = DAY * TICKS_PER_SECOND[times.dtype.time_unit]  # type: ignore[attr-defined]
     if times.is_sorted() or (times.to_physical() > day).any():
         return times
     sequence = _Sequence.of(times, groups)
@@ -72,8 +78,52 @@ def past_midnight(times: pl.Series, name: str, groups: pl.Series | None) -> pl.S
         refuse_midnight(times, name)
     if turns is None or not turns.any():
         return times
-    say(f"{name} passes midnight, and is taken to go on into the next day")
+    say(notice_of_rollover(name))
     return sequence.shifted(turns * day, times)
+
+
+def past_fixed_dates(times: pl.Series, name: str, groups: pl.Series | None) -> pl.Series:
+    """Dates that stay as they were while their times pass midnight, as when a logger writes the day that it started.
+
+    Those times are of the next day, if that puts the rows in order. Series that are stacked, day by day, go over the
+    same hours again, and are left as they are.
+    """
+    day = DAY * TICKS_PER_SECOND[times.dtype.time_unit]  # type: ignore[attr-defined]
+    if times.is_sorted() or times.has_nulls() or len(times) < _SHORTEST_RUN:
+        return times
+    sizes = times.to_physical().diff().abs()
+    if not (sizes.is_between(day // 2, day, closed="left") & (times.dt.date().to_physical().diff() == 0)).any():
+        return times
+    sequence = _Sequence.of(times, groups)
+    steps = sequence.steps()
+    if not steps.any():
+        return times
+    longest = np.clip(STEPS_OVER_MIDNIGHT * np.median(np.abs(steps[steps != 0])), NEAR * day, day / 2)
+    dates = replace(sequence, bounds=np.union1d(sequence.bounds, 1 + np.flatnonzero(np.diff(sequence.ticks // day))))
+    turns = _turns(dates, day, longest)
+    if turns is None:
+        return times
+    turns = dates.above_least(turns)
+    mended = replace(sequence, ticks=sequence.ticks + turns * day)
+    signs = np.sign(mended.steps())
+    is_in_order = min(np.count_nonzero(signs < 0), np.count_nonzero(signs > 0)) <= _MOST_LATE * len(signs)
+    is_new = 2 * np.count_nonzero(dates.above_least(mended.ticks) > day) < np.count_nonzero(turns)
+    if not (is_in_order and is_new):
+        return times
+    say(notice_of_rollover(name))
+    return sequence.shifted(turns * day, times)
+
+
+def notice_of_rollover(name: str, period: int | None = None) -> str:
+    """For midnight, or for the end of a count's `period`."""
+    if period is None:
+        return f"{name} passes midnight, and is taken to go on into the next day"
+    return f"{name} rolls over at {period:,}, as {_PERIODS[period]} do, and is taken to go on from there"
+
+
+def period_near(greatest: float) -> int:
+    """The period of a count that comes so high, or 0."""
+    return next((period for period in _PERIODS if 0.9 * period < greatest <= period), 0)
 
 
 def refuse_midnight(times: pl.Series, name: str) -> None:
@@ -88,15 +138,14 @@ def past_rollover(times: pl.Series, name: str, groups: pl.Series | None) -> pl.S
     if times.is_sorted() or times.has_nulls():
         return times
     ticks = (times if times.dtype == pl.Int64 else times.cast(float)).to_numpy()
-    greatest = ticks.max()
-    period = next((period for period in _PERIODS if 0.9 * period < greatest <= period), None)
-    if period is None or ticks.min() < 0:
+    period = period_near(ticks.max())
+    if not period or ticks.min() < 0:
         return times
     sequence = _Sequence.of(times, groups)
-    turns = _turns(sequence, period, max(_NEAR * period, float(np.median(np.abs(sequence.steps())))))
+    turns = _turns(sequence, period, max(NEAR * period, float(np.median(np.abs(sequence.steps())))))
     if turns is None or not turns.any():
         return times
-    say(f"{name} rolls over at {period:,}, as {_PERIODS[period]} do, and is taken to go on from there")
+    say(notice_of_rollover(name, period))
     return sequence.shifted(turns * period, times)
 
 
@@ -109,7 +158,7 @@ def _turns(sequence: _Sequence, period: int, longest: float) -> Indices | None:
     short = steps[np.abs(steps) < period / 2]
     is_backward = np.sign(short).sum() < -1  # the latest row comes first
     steps = -steps if is_backward else steps
-    over, late = steps <= longest - period, steps >= (1 - _NEAR) * period
+    over, late = steps <= longest - period, steps >= (1 - NEAR) * period
     turns = sequence.totals(over.astype(np.int64) - late)
     turns = sequence.totals(over.astype(np.int64)) if turns.min() < 0 else turns
     if np.count_nonzero((steps < 0) & ~over) > _MOST_FALLS * np.count_nonzero(steps):
@@ -166,8 +215,8 @@ def _starts_again(before: np.ndarray, after: np.ndarray, usual: float, kind: pl.
         return len(np.unique(before.searchsorted(after[after <= high]))) >= _SHORTEST_RUN
     gap = float(low) - float(high)
     if isinstance(kind, pl.Datetime):
-        return gap > _YEARS * TICKS_PER_SECOND[kind.time_unit] > _FAR * float(before[-1] - before[0])
-    return kind.is_numeric() and 0 <= after[0] <= _FAR * usual < gap
+        return gap > _YEARS * TICKS_PER_SECOND[kind.time_unit] > FAR * float(before[-1] - before[0])
+    return kind.is_numeric() and 0 <= after[0] <= FAR * usual < gap
 
 
 def _filled(table: pl.DataFrame, rows: Indices) -> Mask:

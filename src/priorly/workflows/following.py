@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -18,10 +18,11 @@ from priorly.filters.model import Model
 from priorly.filters.resuming import read_trackers
 from priorly.filters.tracker import Tracker, save_trackers
 from priorly.frames.files.asking import Spelling, Wanted
-from priorly.frames.files.grids import HEAD_ROWS
 from priorly.frames.files.stream_cells import Time
+from priorly.frames.files.stream_clocks import RunningClock
 from priorly.frames.files.stream_formats import Translator, translator_for
-from priorly.frames.files.stream_rows import RowReader, header_reader, is_data, no_header
+from priorly.frames.files.stream_openings import Opening, header_reader
+from priorly.frames.files.stream_rows import RowReader
 from priorly.frames.files.writing import csv_cell
 from priorly.frames.roles import Roles, listed_names, refuse_other_columns
 from priorly.frames.tables import absent, plain_name
@@ -29,7 +30,6 @@ from priorly.frames.times import Stamp
 from priorly.summary import counted
 from priorly.workflows.timelines import Timeline
 
-_LONGEST_TITLE = 10_000
 VERSION = 1  # of the state file
 _SAVING_INTERVAL, _SAVING_SHARE = 1.0, 0.05  # seconds at least, and the most of the time that saving may take
 Group = str | None
@@ -57,9 +57,13 @@ class Follower:
         keywords = absent(model._columns(), [*self._measures, *increments])
         self._wanted = Wanted(roles.time, [*numbers, *self._inputs], labels=labels, by=roles.by, optional=keywords)
         self._wanted = replace(self._wanted, geographic=listed_names(roles.geographic)[:2])
-        self._reader: RowReader | None = None
+        self._opening = Opening(spelling)
+        self._has_started = False  # whether the header of the estimates has been given
+        self._reader: RowReader | None = None  # once the rows of data have begun
+        self._heading: set[str] = set()  # the lines above them, which a logger writes again when it starts afresh
         self._translator: Translator | None = None  # of a stream that is not CSV
-        self._titles: list[str] = []  # the lines above the header
+        self._clocks: dict[Group, RunningClock] = {}
+        self._carries_counts = spelling.date_format != "number"
         self._watches = False  # whether the trackers can be lost
         self._signals: dict[str, int] = {}  # the measures that have columns of their own
         self._lost: set[Group] = set()
@@ -80,7 +84,7 @@ class Follower:
         """What to write for this line, which may be nothing."""
         self.lines += 1
         if self._reader is None:
-            return self._find_header(line)
+            return self._take_opening(line)
         return self._translate(self._translator, line) if self._translator else self._take_row(self._reader, line)
 
     def _translate(self, translator: Translator, line: str) -> str:
@@ -94,11 +98,14 @@ class Follower:
     def _take_translated(self, rows: list[str]) -> str:
         header = ""
         if self._reader is None and rows:
-            self._titles, rows = rows[:1], rows[1:]
-            self._reader = self._reader_under(self._titles[0])
+            self._opening = Opening(replace(self._spelling, header=1))
+            self._opening.add(rows.pop(0))
+            self._reader = self._opening_reader()
             if self._reader is None:
                 raise self._no_header()
             header = self._start(self._reader)
+            if self.state and rows:
+                self.state.note_first_row(rows[0])
         return header + "".join(self._take_row(self._reader, row) for row in rows if self._reader)
 
     def _pass_over(self, error: PriorlyError) -> None:
@@ -106,6 +113,8 @@ class Follower:
         self._warn(f"line {self.lines}: {error.cause}")
 
     def _take_row(self, reader: RowReader, line: str) -> str:
+        if line in self._heading:
+            return ""
         try:
             row = reader.read(line)
             estimate = "" if row is None else self._step(*row, reader.values)
@@ -119,7 +128,10 @@ class Follower:
 
     def last_lines(self) -> str:
         """The lines of the rows that are still held back when the input ends, as they are with a lag."""
-        estimates = self._take_translated(self._translator.rest()) if self._translator else ""
+        if self._translator:
+            estimates = self._take_translated(self._translator.rest())
+        else:
+            estimates = "" if self._reader or self._opening.is_blank else self._try_opening(has_ended=True)
         for group, timeline in self._timelines.items() if self._reader else ():
             timeline.let_go()
             self._write_due(group, timeline)
@@ -154,39 +166,55 @@ class Follower:
 
     def finish(self) -> None:
         """Raise if the stream has ended without a header, or with bad rows only."""
-        if self._reader is None:
+        if not self._has_started:
             raise self._no_header()
         if self.bad and not (self.taken or self.skipped):
             raise InputError("no row of the stream could be used")
 
     def _no_header(self) -> InputError:
-        error = no_header(self._titles, self._wanted)
-        origin = self._model.origin if "".join(self._titles).strip() else None
+        if self._opening.is_blank:
+            return InputError("the stream has no rows")
+        error, origin = self._opening.refusal(self._wanted), self._model.origin
         return InputError(f"the model in {origin} is for other columns: {error}") if origin else error
 
-    def _reader_under(self, line: str) -> RowReader | None:
-        reader = header_reader(line, self._wanted, self._spelling)
-        if reader is None and self._wanted.by == self._model.roles.by:
+    def _opening_reader(self) -> RowReader | None:
+        reader = self._opening.reader(self._wanted)
+        if reader is None and self._wanted.by == self._model.roles.by and not self._has_started:
             ungrouped = replace(self._wanted, by=None)  # a model that was learned from a fleet may follow one member
-            reader = header_reader(line, ungrouped, self._spelling)
+            reader = self._opening.reader(ungrouped)
             self._wanted = ungrouped if reader else self._wanted
         return reader
 
-    def _find_header(self, line: str) -> str:
-        self._reader = self._reader_under(line)
-        if self._reader:
-            self._translator = None  # what looked like another format was a title
-            return self._start(self._reader)
-        self._translator = self._translator or translator_for(line, self._wanted)
+    def _take_opening(self, line: str) -> str:
+        may_change = self._opening.add(line)
+        translator = None if self._has_started else self._translator or translator_for(line, self._wanted)
+        # What looked like another format may have been a title.
+        self._translator = None if translator and header_reader(line, self._wanted, self._spelling) else translator
         if self._translator:
             return self._translate(self._translator, line)
-        self._titles.append(line[:_LONGEST_TITLE])
-        if is_data(line) or self.lines >= HEAD_ROWS:
-            raise self._no_header()
-        return ""
+        return self._try_opening() if may_change or self._opening.is_overdue else ""
+
+    def _try_opening(self, has_ended: bool = False) -> str:
+        """The header, once the columns are known, and the estimates of the lines held, once the data have begun."""
+        opening, reader = self._opening, self._opening_reader()
+        first = None if reader is None else opening.first_row(reader, self._wanted, has_ended or opening.is_overdue)
+        if first is None and opening.is_overdue:
+            raise self._no_header() if reader is None else InputError("the stream has no rows")
+        if reader is None or (first is None and opening.table(self._wanted).is_spaced and not has_ended):
+            return ""  # a title's words may pass for names apart by spaces
+        written = [] if self._has_started else [self._start(reader)]
+        if first is not None:
+            self._reader, self._heading = reader, opening.heading(self._wanted, first)
+            if self.state:
+                self.state.note_first_row(opening.lines[first])
+            self.lines = first
+            written += map(self.take, opening.lines[first:])
+            opening.lines.clear()
+        return "".join(written)
 
     def _start(self, reader: RowReader) -> str:
         """Check the columns as a bulk run would, and return its header."""
+        self._has_started = True
         roles, names = self._roles, [reader.name(name) for name in reader.values]
         if self._model.origin:
             refuse_other_columns(self._wanted.optional, names, self._model.origin)
@@ -202,7 +230,17 @@ class Follower:
         header = [*keys, *tracker._header(self._signals)]
         return ",".join(map(csv_cell, header if tracker.gate is None else [*header, "rejected"])) + "\n"
 
+    def _carried(self, time: Time, group: Group) -> Time:
+        """The time, with the days or periods that its clock has gone through."""
+        if group not in self._clocks:
+            self._clocks[group] = RunningClock(str(self._wanted.time), time[1], self._carries_counts)
+        carried = self._clocks[group].carried(time)
+        if self.state and carried is not time:
+            self.state.has_rolled_over = True
+        return carried
+
     def _step(self, time: Time | None, group: Group, values: list[Any], names: list[str]) -> str:
+        time = time and self._carried(time, group)
         timeline = self._timelines.get(group) or Timeline(self._make())
         tracker = timeline.tracker
         is_new = not time or timeline.admit(time[1], values, self._make)
@@ -268,8 +306,7 @@ def _time_cell(time: Time, reached: Any) -> str:
         written += timedelta(microseconds=microseconds - now // 1000)
     if not nanoseconds:
         return csv_cell(written)
-    clock = written if isinstance(written, datetime) else (datetime.min + written).time()
-    return re.sub(r"\.\d{6}", rf"\g<0>{nanoseconds:03}", clock.isoformat(timespec="microseconds"))
+    return re.sub(r"(:\d\d:\d\d)(\.\d+)?", rf"\1.{reached % 10**9:09}", csv_cell(written), count=1)
 
 
 class StreamState:
@@ -285,9 +322,20 @@ class StreamState:
         self._columns = {role: [plain_name(name) for name in names if name] for role, names in columns.items()}
         self.timelines: dict[Group, Timeline] = {}
         self.changed = False  # whether a row has been taken since the file was written
+        self.has_rolled_over = False  # whether times are counted from the first row's day, or its count's period
+        self._first_row: str | None = None
         self._next_save: float | None = None
         if path.exists():
             self._resume(make)
+
+    def note_first_row(self, line: str) -> None:
+        """Raise if the state's days were counted from another row, since old rows would then pass for new."""
+        if self.has_rolled_over and line != self._first_row:
+            raise InputError(
+                f"cannot resume from {self._path}: its clock has passed midnight or rolled over, so a later row's "
+                "time is in doubt; replay the log from its first row, or start a new state"
+            )
+        self._first_row = line
 
     def is_due(self) -> bool:
         """Whether there is something to save, and the last save, or else the first row, was long enough ago."""
@@ -304,6 +352,7 @@ class StreamState:
         rows = [timeline.course.rows() for timeline in self.timelines.values()]
         clocks = [timeline.clock() for timeline in self.timelines.values()]
         section = {"version": VERSION, "columns": self._columns, "rows": rows, "clocks": clocks}
+        section |= {"first_row": self._first_row} if self.has_rolled_over else {}
         save_trackers(self._path, trackers, stream=section)
         self._next_save = monotonic() + max(_SAVING_INTERVAL, (monotonic() - start) / _SAVING_SHARE)
 
@@ -329,6 +378,7 @@ class StreamState:
             before = section["columns"][role]
             if before != names:
                 raise InputError(f"its --{role} was {', '.join(before) or 'not given'}, and must stay so")
+        self.has_rolled_over, self._first_row = "first_row" in section, section.get("first_row")
         clocks = section.get("clocks", [{}] * len(trackers))
         for (group, tracker), rows, clock in zip(trackers.items(), section["rows"], clocks, strict=True):
             self.timelines[group] = Timeline.resumed(tracker, rows, clock, make)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -23,28 +24,49 @@ _ENCODINGS = "utf-8", "cp1252"  # of a file without a byte-order mark
 _NOT_TEXT = "cannot be read as text; if it is text, name its encoding with --encoding"
 _HEAD_LENGTH, _TAIL_LENGTH, _LONGEST_CELL = 1 << 22, 1 << 14, (1 << 31) - 1
 _COMMENT_ROWS = 10  # of an opening comment's last lines, among which a header is looked for
-_OPENING = re.compile(r"\s*([#%]+(\s|$)|$)")
+OPENING = re.compile(r"\s*([#%]+(\s|$)|$)")
 _WIDE_TEXT = re.compile(rb"\0{0,3}[^\0]\0{1,3}[^\0]\0{1,3}[^\0]\0")  # UTF-16 or UTF-32 without its mark
 _Body = tuple[pl.DataFrame, pl.Series]  # the cells below the header, and the line on which each row starts
 
 
-def read_delimited(raw: bytes, path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
+class TextLayout(NamedTuple):
+    """Where a table lies among a text's first lines."""
+
+    separator: str  # or the pattern of cells apart by spaces
+    layout: Layout
+    numbers: list[int]  # the line of each of the layout's rows, from 1
+    below: list[str]  # the first lines that may be data
+
+    @property
+    def is_spaced(self) -> bool:
+        return self.separator in CELL_PATTERNS
+
+
+def text_layout(lines: Iterable[str], wanted: list[str], header: int | None) -> TextLayout | None:
+    """For a file or a stream that begins with these lines, unless they are blank. `header` is as `--header` has it."""
     csv.field_size_limit(_LONGEST_CELL)
+    skipped, head = _head(iter(lines), header)
+    if not "".join(head).strip():
+        return None
+    separator, layout, numbers = _best_layout(head, wanted, header, skipped)
+    below = head[numbers[layout.start] - 1 - skipped :] if layout.start < len(numbers) else []
+    return TextLayout(separator, layout, numbers, below)
+
+
+def read_delimited(raw: bytes, path: Path, wanted: Wanted, spelling: Spelling) -> Grid:
     content = as_utf8(raw, spelling.encoding, path).rstrip(b"\0\x1a")  # what a logger pads a file with
     if _WIDE_TEXT.match(content):
         raise InputError(f"{path} {_NOT_TEXT}")
     content = content.replace(b"\0", b" ")  # and its cells
-    skipped, lines = _head(content, spelling.header)
-    if not "".join(lines).strip():
+    table = text_layout((line.decode() for line in _lines(content)), wanted.names, spelling.header)
+    if table is None or not table.below:
         raise InputError(f"{path} has no rows")
-    separator, layout, numbers = _best_layout(lines, wanted.names, spelling.header, skipped)
-    if layout.start >= len(numbers):
-        raise InputError(f"{path} has no rows")
+    separator, layout, numbers, lines = table
     names, above = layout.names, numbers[layout.start] - 1  # the lines before the first row of data
     content = _without_closing(content, separator, layout)
-    if separator in CELL_PATTERNS:
+    if table.is_spaced:
         return Grid(names, *spaced_cells(content, above, layout, separator, path), "line", " ")
-    below = list(_records(lines[above - skipped :], separator))
+    below = list(_records(lines, separator))
     typed = separator == "," and spelling.decimal != "," and spelling.date_format is None
     kinds = _kinds(names, [cells for _, cells in below], wanted if typed else Wanted())
     # Some loggers end each row, but not the header, with a separator.
@@ -56,9 +78,8 @@ def read_delimited(raw: bytes, path: Path, wanted: Wanted, spelling: Spelling) -
     return Grid(names, cells[:, : len(names)], starts, "line", separator)
 
 
-def _head(content: bytes, header: int | None) -> tuple[int, list[str]]:
+def _head(lines: Iterator[str], header: int | None) -> tuple[int, list[str]]:
     """The lines among which the table starts, and how many come before them: most of a long opening comment."""
-    lines = (line.decode() for line in _lines(content))
     if header:
         return header - 1, list(islice(lines, header - 1, header + LAYOUT_ROWS))
     head: deque[str] = deque(maxlen=_COMMENT_ROWS)
@@ -66,7 +87,7 @@ def _head(content: bytes, header: int | None) -> tuple[int, list[str]]:
     for line in lines:
         head.append(line)
         count += 1
-        if not _OPENING.match(line):
+        if not OPENING.match(line):
             break
     skipped = count - len(head)
     whole = [*head, *islice(lines, LAYOUT_ROWS)]
@@ -83,7 +104,7 @@ def _best_layout(
 ) -> tuple[str, Layout, list[int]]:
     """The separator, or the pattern of cells apart by spaces; the layout under it; and the line of each row."""
     row = None if header is None else 0 if header else -1
-    uncommented = [line.replace('"', "") if _OPENING.match(line) and line.count('"') % 2 else line for line in lines]
+    uncommented = [line.replace('"', "") if OPENING.match(line) and line.count('"') % 2 else line for line in lines]
     # A mark that no line has gives a single column, for which one of them will do.
     marks = [mark for mark in SEPARATORS if mark in ",;" or any(mark in line for line in lines)]
     heads = {mark: list(_records(uncommented, mark)) for mark in marks}

@@ -7,13 +7,12 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median_high
 
 import polars as pl
 
 from priorly.frames.cells import conventions, number_cells, unguarded, unmarked
 from priorly.frames.files.asking import Wanted
-from priorly.frames.tables import MISSING, plain_name
+from priorly.frames.tables import MISSING
 
 HEAD_ROWS = 100  # the header is looked for this far down
 Row = Sequence[str | None]
@@ -31,8 +30,9 @@ _FIGURES = r"^[\d\s.,:/eETZ+-]+$"
 _WIDTH = re.compile(r"\d{0,3}[sdn]")  # of a column of text, dates or numbers, in the RDB format
 _RULE = re.compile(r":?[-=_]{3,}:?")
 COMMENT = re.compile(r"^\s*(#+(?!N/A|[0-9]|[0-9a-fA-F]{6}\b)|%+(?=\s|$))")
+_COMMENT_AMONG_ROWS = r"^##?(\s|$)"  # more marks are a spreadsheet's narrow cell
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average|avg)\W*")
-_SAMPLE_ROWS, _LONGEST_FOOTER, _MOST_UNDER = 20, 3, 3
+_SAMPLE_ROWS, _LONGEST_FOOTER, MOST_UNDER = 20, 3, 3
 
 
 @dataclass(frozen=True)
@@ -72,40 +72,9 @@ def header_names(row: Row) -> list[str]:
     return [re.sub(r"^(#+ |%  ) *", "", names[0]), *names[1:]] if names else []  # as NumPy writes a header
 
 
-def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[tuple[int, ...], int]:
-    """The best header's score, which starts with the number of wanted names that it has, and its row.
-
-    Failing names, a header is the first row that has as many words as the table has columns.
-    """
-    extents = [max((k + 1 for k, cell in enumerate(row) if cell and cell.strip()), default=0) for row in rows]
-    filled = [k for k, extent in enumerate(extents) if extent]
-    if not filled:
-        return (0,), 0
-    width = median_high(extents[k] for k in filled)
-    longest = max(map(len, rows))
-    all_words = median_high(_words(rows[k]) for k in filled) >= width
-
-    def score(k: int, below: int) -> tuple[int, ...]:
-        """Criteria in order of weight, for row `k` as the header, if `below` is the next row that is not blank."""
-        names = [plain_name(name) for name in header_names(rows[k])]
-        adjoins = below <= k + 1
-        found = sum(plain_name(name) in names for name in wanted)
-        divided = len(names) > 1 and len(rows[below]) > 1
-        words, extent = min(_words(names), width), min(extents[k], width)
-        # Where the data are words too, a header that leaves a column unnamed must not lose to them.
-        if all_words and adjoins and len(names) >= width and 2 * (words + (not names[0])) > width:
-            words = extent = width
-        # Notes such as "Operator, Ann" can be as wide as the table. A colon or a gap gives them away.
-        note = (names[0].endswith(":") and not names[-1].endswith(":")) or (width == 1 and not adjoins)
-        over_numbers = words == width and 2 * _words(rows[below]) < extents[below]
-        after_gap = k == filled[0] or not extents[k - 1]
-        return found, divided, words, extent, not note, over_numbers and after_gap, -k, len(names) == longest
-
-    return max((score(k, below), k) for k, below in zip(filled, [*filled[1:], filled[-1]], strict=True))
-
-
-def _words(cells: Iterable[str | None]) -> int:
-    return sum(bool(re.match(r"[\W_]*[^\W\d_]", cell or "")) for cell in cells)
+def is_value(cell: str) -> bool:
+    """Whether a cell starts as a number or a date does, and is no unit such as 1/s."""
+    return bool(_VALUE.match(cell.strip())) and not _RECIPROCAL.fullmatch(cell.strip())
 
 
 def without_padding(grid: Grid, wanted: Wanted) -> Grid:
@@ -118,7 +87,7 @@ def without_padding(grid: Grid, wanted: Wanted) -> Grid:
     grid = grid.without(_comments(grid))
     headers = _again(grid, grid.header or grid.names)
     grid, restarts = grid.without(headers), headers.any()
-    for passed in range(_MOST_UNDER):
+    for passed in range(MOST_UNDER):
         head = grid.cells.head(_SAMPLE_ROWS).cast(pl.String)
         if len(head) < 2 or not _is_under_header(head, timed=wanted.time is not None, first=not passed):
             break
@@ -143,9 +112,14 @@ def _comments(grid: Grid) -> pl.Series:
     first = grid.cells[:, 0]
     if first.dtype != pl.String or not first.str.starts_with("#").any():
         return pl.Series([False])
-    comments = first.str.contains(r"^##?(\s|$)").fill_null(False)  # more of them are a spreadsheet's narrow cell
+    comments = first.str.contains(_COMMENT_AMONG_ROWS).fill_null(False)
     others = first.filter(~comments).head(HEAD_ROWS)
     return comments & (2 * others.str.contains(_FIGURES).sum() > len(others))
+
+
+def is_remark(first: str) -> bool:
+    """Whether a row that has this cell in a first column of numbers or dates is a comment or a total."""
+    return not first[:1].isdigit() and bool(re.match(_COMMENT_AMONG_ROWS, first) or _TOTAL.fullmatch(first.strip()))
 
 
 def _again(grid: Grid, row: Sequence[str]) -> pl.Series:
@@ -162,10 +136,10 @@ def _again(grid: Grid, row: Sequence[str]) -> pl.Series:
 def _is_under_header(head: pl.DataFrame, timed: bool, first: bool) -> bool:
     """Whether the first of these rows belongs to the header. Only the `first` under it may have unheard-of units."""
     may_be_units = first or timed or any(UNIT.fullmatch((cell or "").strip()) for cell in head.row(0))
-    return _is_ruling(head.row(0)) or _outnumbers_values(head) or (may_be_units and _is_units(head, timed))
+    return is_ruling(head.row(0)) or _outnumbers_values(head) or (may_be_units and _is_units(head, timed))
 
 
-def _is_ruling(row: Row) -> bool:
+def is_ruling(row: Row) -> bool:
     """Whether a row gives its columns' widths, or rules them off."""
     cells = [(cell or "").strip() for cell in row]
     are_widths = all(map(_WIDTH.fullmatch, cells)) and len({cell[-1] for cell in cells}) > 1
@@ -184,7 +158,7 @@ def _is_units(head: pl.DataFrame, timed: bool) -> bool:
     over_values, over_text = [], []
     for first, *rest in head:
         cell = (first or "").strip()
-        if _VALUE.match(cell) and any(rest) and not _RECIPROCAL.fullmatch(cell):
+        if is_value(cell) and any(rest):
             return False
         if _holds_values(rest):
             over_values += [cell] if cell == "-" or cell.lower() not in MISSING else []
@@ -207,7 +181,7 @@ def _outnumbers_values(head: pl.DataFrame) -> bool:
     if tops[0] is None or _VALUE.match(tops[0]):
         return False
     filled = [cell for cell in tops if cell and cell.lower() not in MISSING]
-    words = sum(not _VALUE.match(cell) or bool(_RECIPROCAL.fullmatch(cell)) for cell in filled)
+    words = sum(not is_value(cell) for cell in filled)
     return words > max(len(filled) - words, 1) or (words == len(filled) == 1 and not tops[0])
 
 

@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median_high
 from textwrap import shorten
 from typing import NamedTuple, Self
 
 from priorly.frames.cells import NO_READING, is_number
 from priorly.frames.dates import DATE_LIKE
-from priorly.frames.files.grids import COMMENT, HEAD_ROWS, UNIT, Row, find_header, header_names
+from priorly.frames.files.grids import COMMENT, HEAD_ROWS, UNIT, Row, header_names
 from priorly.frames.notices import say
 from priorly.frames.tables import MISSING, absent, plain_name
 
@@ -22,7 +23,7 @@ LAYOUT_ROWS = 300  # that are looked at, after any opening comments
 CLOSING_ROWS = 20  # that can follow the table
 BLANK, WORD, NUMBER, QUANTITY, DATE = "blank", "word", "number", "quantity", "date"  # the kinds of cell
 VALUES = NUMBER, QUANTITY, DATE
-_SAMPLE_ROWS, _RUN, _COMMENTED_HEADERS = 30, 3, 3
+_SAMPLE_ROWS, RUN, _COMMENTED_HEADERS = 30, 3, 3
 _MOSTLY, _QUOTED = 0.75, 60  # of a column's cells; characters of a remark
 _YEARS = range(1800, 2101)
 _DATE = re.compile(DATE_LIKE)
@@ -144,7 +145,7 @@ class Body:
                 if len(run) > 1 and row == rows[run[0] - 1]:  # the header again
                     break
                 run = []
-            if len(run) == _RUN:
+            if len(run) == RUN:
                 break
         return run[0] if run else None
 
@@ -192,15 +193,51 @@ def column_number(name: str, width: int) -> int | None:
 def _of_words(rows: Sequence[Row], wanted: Sequence[str]) -> Layout:
     opening = next((k for k, row in enumerate(rows) if _filled(row) and not is_comment(row)), 0)
     names = [name for name in wanted if column_number(name, max(map(len, rows), default=0)) is None]
-    below, header = find_header(rows[opening:][:HEAD_ROWS], names)
+    below, header = _header_by_words(rows[opening:][:HEAD_ROWS], names)
     header += opening
-    anywhere, other = find_header(rows, names)
+    anywhere, other = _header_by_words(rows, names)
     first = (rows[0][0] or "") if opening == 1 and len(rows[0]) == len(rows[1]) else ""
     is_numpys = first and not PROSE.search(first) and (len(rows[0]) > 1 or len(first.split()) <= 2)
     if anywhere[0] > below[0] or is_numpys:
         header = other
     layout = _scored(rows, wanted, None, header, header)
     return layout._replace(score=(*layout.score, *below))
+
+
+def _header_by_words(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[tuple[int, ...], int]:
+    """The best header's score, which starts with the number of wanted names that it has, and its row.
+
+    Failing names, a header is the first row that has as many words as the table has columns.
+    """
+    extents = [max((k + 1 for k, cell in enumerate(row) if cell and cell.strip()), default=0) for row in rows]
+    filled = [k for k, extent in enumerate(extents) if extent]
+    if not filled:
+        return (0,), 0
+    width = median_high(extents[k] for k in filled)
+    longest = max(map(len, rows))
+    all_words = median_high(_words(rows[k]) for k in filled) >= width
+
+    def score(k: int, below: int) -> tuple[int, ...]:
+        """Criteria in order of weight, for row `k` as the header, if `below` is the next row that is not blank."""
+        names = [plain_name(name) for name in header_names(rows[k])]
+        adjoins = below <= k + 1
+        found = sum(plain_name(name) in names for name in wanted)
+        divided = len(names) > 1 and len(rows[below]) > 1
+        words, extent = min(_words(names), width), min(extents[k], width)
+        # Where the data are words too, a header that leaves a column unnamed must not lose to them.
+        if all_words and adjoins and len(names) >= width and 2 * (words + (not names[0])) > width:
+            words = extent = width
+        # Notes such as "Operator, Ann" can be as wide as the table. A colon or a gap gives them away.
+        note = (names[0].endswith(":") and not names[-1].endswith(":")) or (width == 1 and not adjoins)
+        over_numbers = words == width and 2 * _words(rows[below]) < extents[below]
+        after_gap = k == filled[0] or not extents[k - 1]
+        return found, divided, words, extent, not note, over_numbers and after_gap, -k, len(names) == longest
+
+    return max((score(k, below), k) for k, below in zip(filled, [*filled[1:], filled[-1]], strict=True))
+
+
+def _words(cells: Iterable[str | None]) -> int:
+    return sum(bool(re.match(r"[\W_]*[^\W\d_]", cell or "")) for cell in cells)
 
 
 def _scored(rows: Sequence[Row], wanted: Sequence[str], body: Body | None, header: int | None, start: int) -> Layout:

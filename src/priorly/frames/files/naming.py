@@ -12,20 +12,18 @@ from priorly.frames.notices import say
 from priorly.frames.tables import absent, match_name
 from priorly.summary import listed
 
+NO_NAMES = "No row names the columns, so they go by number, from 1. If one does, give its line with --header."
+
 
 def with_names(grid: Grid, wanted: Wanted) -> Grid:
     """The grid, with each wanted name on just one column. Raise if one is on none or on two."""
     names = list(grid.names)
     if not any(names):
-        say("No row names the columns, so they go by number, from 1. If one does, give its line with --header.")
+        say(NO_NAMES)
         names = [str(k) if column.count() else "" for k, column in enumerate(grid.cells, 1)]
     elif not names[0] and _holds_dates(grid):  # as pandas writes an index
         names[0] = "column 1"
-    numbers_are_names = any(name.isdecimal() for name in grid.names)
-    for name in absent(wanted.names, names):
-        place = column_number(name, len(names))
-        if place is not None and not numbers_are_names and absent([names[place]], wanted.names):
-            names[place] = name
+    names = by_number(names, wanted.names, grid.names)
     # Where one column is there twice, it is no matter which is read.
     names = _told_apart(names, lambda k, other: other < k and grid.cells[:, k].equals(grid.cells[:, other]))
     named = [name for name in names if name]
@@ -42,6 +40,16 @@ def with_names(grid: Grid, wanted: Wanted) -> Grid:
         if not absent([name], named):
             match_name(name, named)
     return replace(grid, names=_told_apart(names, lambda k, other: True), header=grid.names)
+
+
+def by_number(names: list[str], wanted: list[str], header: list[str]) -> list[str]:
+    """The names, with each wanted one such as `column_3` in its place, unless the `header` has numbers for names."""
+    names = list(names)
+    for name in () if any(name.isdecimal() for name in header) else absent(wanted, names):
+        place = column_number(name, len(names))
+        if place is not None and absent([names[place]], wanted):
+            names[place] = name
+    return names
 
 
 def _holds_dates(grid: Grid) -> bool:

@@ -21,6 +21,7 @@ CELL_PATTERNS = _CELL, f"{_DATE_AND_TIME}|{_CELL}", f"^{WEEK_AND_SECONDS}|{_CELL
 # A header's names are apart by any spaces, though a unit in brackets stays with its name; or by several; or by commas.
 _NAME_PATTERNS = _CELL, r"\S+(?: [(\[][^)\]]*[)\]])?", r"\S+(?: \S+)*", r"[^,\s](?:[^,]*[^,\s])?"
 _LABEL = re.compile(r"^\s*\w+:(?= )")  # as in "Data: y x"
+_COMMENT_LINE = r"^\s*[#%]([^0-9]|$)"
 _CHUNK, _ALIGNED_ROWS = 1 << 22, 20  # bytes that are split at a time, and rows that show where the columns stand
 
 
@@ -84,7 +85,7 @@ def spaced_cells(
         text = content[start:end].decode().replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
         lines = pl.DataFrame({"text": text.split("\n")}).with_row_index("line", first)
         start, first = end, first + len(lines)
-        is_data = pl.col("text").str.contains(r"\S") & ~pl.col("text").str.contains(r"^\s*[#%]([^0-9]|$)")
+        is_data = pl.col("text").str.contains(r"\S") & ~pl.col("text").str.contains(_COMMENT_LINE)
         parts.append(_split(lines.filter(pl.col("line") > above, is_data), layout, pattern, path))
     table = pl.concat(parts)
     remarks = table["line"].filter(table["remark"])
@@ -105,15 +106,44 @@ def _split(lines: pl.DataFrame, layout: Layout, pattern: str, path: Path) -> pl.
         edges = _edges(full, pattern)
         rows = []
         for line, text in lines[uneven].select("line", "text").rows():
-            row = _placed(text, edges, layout, pattern)
-            if row is None:
-                count = f"{counted(len(cells_of(text, pattern)), 'cell')} apart by spaces, but the table has {width}"
-                raise InputError(f"{path}, line {line}, has {count}; write NA for a blank, and quote text with spaces")
-            rows.append(row)
+            try:
+                rows.append(_as_row(text, edges, layout, pattern))
+            except InputError as error:
+                raise InputError(f"{path}, line {line}, {error}") from None
         mended = zip(columns, zip(*rows, strict=True), strict=True)
         columns = [column.scatter(uneven, pl.Series(own, dtype=pl.String)) for column, own in mended]
     ends_in_values = layout.body is not None and width - 1 not in layout.body.words
     return pl.DataFrame([lines["line"], ((counts > width) & ends_in_values).alias("remark"), *columns])
+
+
+class SpacedLines:
+    """Splits a stream's lines, one at a time. Its first full ones show where the columns stand."""
+
+    def __init__(self, layout: Layout, pattern: str) -> None:
+        self._layout, self._pattern = layout, pattern
+        self._full: list[str] = []
+
+    def split(self, line: str) -> list[str]:
+        if not line.strip() or re.match(_COMMENT_LINE, line):
+            return [line.strip() and "#"]
+        cells = cells_of(line, self._pattern)
+        if len(cells) == len(self._layout.names):
+            self._full += [line] if len(self._full) < _ALIGNED_ROWS else []
+            return cells
+        try:
+            row = _as_row(line, _edges(self._full, self._pattern), self._layout, self._pattern)
+        except InputError as error:
+            raise InputError(f"the line {error}") from None
+        return [(cell or "").strip('"') for cell in row]
+
+
+def _as_row(line: str, edges: list[dict[int, int]], layout: Layout, pattern: str) -> list[str | None]:
+    row = _placed(line, edges, layout, pattern)
+    if row is None:
+        count = f"{counted(len(cells_of(line, pattern)), 'cell')} apart by spaces"
+        advice = "write NA for a blank, and quote text with spaces"
+        raise InputError(f"has {count}, but the table has {len(layout.names)}; {advice}")
+    return row
 
 
 def _edges(lines: list[str], pattern: str) -> list[dict[int, int]]:

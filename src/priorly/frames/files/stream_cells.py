@@ -191,7 +191,7 @@ class TimeCells:
         if self._form is None and _DAY_AND_MONTH.match(cell):
             advice = "a stream cannot look ahead to tell day from month, so give --date-format"
             raise InputError(f"column {self._name!r} holds {cell!r}; {advice}")
-        return _last(self._columns.times(pl.Series(self._name, [*self._example, cell])))
+        return _last(self._columns.times_as(pl.Series(self._name, [*self._example, cell]), self._form))
 
 
 def time_reader(places: list[int], columns: ColumnReader) -> Callable[[list[str]], Time]:

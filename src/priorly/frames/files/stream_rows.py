@@ -4,23 +4,21 @@ import codecs
 import csv
 import os
 import queue
-import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from priorly.errors import InputError, unknown
-from priorly.frames.cells import NUMBER_LIKE
-from priorly.frames.dates import DATE_LIKE
+from priorly.errors import InputError
 from priorly.frames.files.asking import Spelling, Wanted
 from priorly.frames.files.columns import ColumnReader
 from priorly.frames.files.degrees import axis_of
-from priorly.frames.files.delimited import SEPARATORS, known_encoding
+from priorly.frames.files.delimited import TextLayout, known_encoding
 from priorly.frames.files.formats import refuse_unless_lines
-from priorly.frames.files.grids import Grid, find_header, header_names
+from priorly.frames.files.grids import Grid, is_remark
+from priorly.frames.files.spaced import SpacedLines
 from priorly.frames.files.stream_cells import FixCells, NumberCells, Time, read_group, read_label, time_reader
 from priorly.frames.part_names import in_columns, joined_name
 from priorly.frames.tables import absent, match_name
@@ -51,7 +49,7 @@ def arriving_lines(descriptor: int, encoding: str | None, takes_unended: Callabl
         if text:  # CR ends a line at once, so the LF that may follow it in the next chunk ends none
             text = text.removeprefix("\n") if after_return else text
             after_return = text.endswith("\r")
-        *lines, begun = (begun + text.replace("\r\n", "\n").replace("\r", "\n")).split("\n")
+        *lines, begun = (begun + text.replace("\0", " ").replace("\r\n", "\n").replace("\r", "\n")).split("\n")
         begun = begun[: LONGEST_LINE + 1]
         yield lines
     if begun and takes_unended():
@@ -86,46 +84,12 @@ def _chunks(descriptor: int) -> Iterator[bytes]:
         threading.Thread(target=receive, daemon=True).start()
 
 
-def header_reader(line: str, wanted: Wanted, spelling: Spelling) -> "RowReader | None":
-    """The reader of the rows under this line, if it is a header with every column that is needed."""
-    names, separator = best_header([line], wanted)
-    asked = [*wanted.names, *wanted.optional]
-    if absent(in_columns(wanted.names, names), names) or absent(asked, names) == asked:
-        return None
-    return RowReader(names, separator, wanted, spelling)
+def splitter(table: TextLayout) -> Callable[[str], list[str]]:
+    """What splits each of a table's lines into cells."""
+    return SpacedLines(table.layout, table.separator).split if table.is_spaced else partial(_split, table.separator)
 
 
-def no_header(lines: list[str], wanted: Wanted) -> InputError:
-    """The error for a stream that begins with these lines, none of which is the header."""
-    if not "".join(lines).strip():
-        return InputError("the stream has no rows")
-    names = [name for name in best_header(lines, wanted)[0] if name]
-    return unknown("column", absent(in_columns([*wanted.names, *wanted.optional], names), names)[0], names)
-
-
-def best_header(lines: list[str], wanted: Wanted) -> tuple[list[str], str]:
-    """The names of the line that is most like the header, and their separator."""
-    splits = {mark: [_cells_if_any(line.removeprefix("\ufeff"), mark) for line in lines] for mark in SEPARATORS}
-    headers = {mark: find_header(rows, [*wanted.names, *wanted.optional]) for mark, rows in splits.items()}
-    separator = max(headers, key=headers.__getitem__)
-    return header_names(splits[separator][headers[separator][1]]), separator
-
-
-def _cells_if_any(line: str, separator: str) -> list[str]:
-    with suppress(InputError):
-        return _split(line, separator)
-    return []
-
-
-def is_data(line: str) -> bool:
-    """Whether most of a line's cells are numbers or dates, as a title's are not."""
-    cells = re.split(f"[{SEPARATORS}]", line)
-    return 2 * sum(bool(re.match(NUMBER_LIKE, cell) or re.match(DATE_LIKE, cell)) for cell in cells) > len(cells)
-
-
-def _split(line: str, separator: str) -> list[str]:
-    if len(line) > LONGEST_LINE:
-        raise InputError(f"the line is longer than {LONGEST_LINE:,} characters")
+def _split(separator: str, line: str) -> list[str]:
     if '"' not in line:
         return line.split(separator)
     try:
@@ -140,8 +104,9 @@ def _split(line: str, separator: str) -> list[str]:
 class RowReader:
     """Reads the wanted cells of the lines under one header."""
 
-    def __init__(self, names: list[str], separator: str, wanted: Wanted, spelling: Spelling) -> None:
-        self._names, self._separator = names, separator
+    def __init__(self, names: list[str], table: TextLayout, wanted: Wanted, spelling: Spelling) -> None:
+        self.names, self._split = names, splitter(table)
+        separator, body = " " if table.is_spaced else table.separator, table.layout.body
         present = [name for name in wanted.optional if not absent([name], names)]
         self.values = [*wanted.labels, *wanted.numbers, *present]  # as they were asked for, in a row's order
         self._labels = [self._place(name) for name in wanted.labels]
@@ -154,28 +119,38 @@ class RowReader:
         self._by = None if wanted.by is None else self._place(wanted.by)
         parts = [self._place(name) for name in in_columns(filter(None, [wanted.time]), names)]
         self._time = time_reader(parts, columns) if parts else None
-        self._lone = self._time is None and sum(map(bool, names)) <= len(self.values)
+        self._lone = self._time is None and sum(map(bool, names)) <= len(self.values) and not table.is_spaced
+        self.places_of_figures = parts or places  # of the time, or else the numbers
+        self._may_have_remarks = table.is_spaced or (body is not None and 0 in body.values)
+        # A line may have been cut short, unless the first rows too leave off some columns that are not wanted.
+        last_wanted = max(*self._labels, *places, *parts, self._by or 0, 0)
+        last_named = max(k for k, name in enumerate(names) if name)
+        self._fewest_cells = 1 + max(last_wanted, min(last_named, len(body.sample[-1]) - 1) if body else last_named)
 
     def name(self, name: str) -> str:
         """A column's name as the stream spells it."""
-        names = [other for other in self._names if other]
+        names = [other for other in self.names if other]
         return str(joined_name([match_name(part, names) for part in in_columns([name], names)]))
 
     def _place(self, name: str) -> int:
-        return self._names.index(self.name(name))
+        return self.names.index(self.name(name))
 
     def read(self, line: str) -> Row | None:
         """A row's time, group and values. A blank line is none, unless the stream has readings only."""
-        cells = _split(line, self._separator)
+        if len(line) > LONGEST_LINE:
+            raise InputError(f"the line is longer than {LONGEST_LINE:,} characters")
+        cells = self._split(line)
+        if self._may_have_remarks and is_remark(cells[0]):
+            return None
         if not (cells[0].strip() or "".join(cells).strip()):
             if not self._lone:
                 return None
-            cells = [""] * len(self._names)
-        width = len(self._names)
-        if len(cells) != width and ("".join(cells[width:]).strip() or any(self._names[len(cells) :])):
+            cells = [""] * len(self.names)
+        width = len(self.names)
+        if len(cells) != width and ("".join(cells[width:]).strip() or len(cells) < self._fewest_cells):
             raise InputError(f"the line has {counted(len(cells), 'cell')}, but the header has {width}")
         time = None if self._time is None else self._time(cells)
-        group = None if self._by is None else read_group(cells[self._by].strip(), self._names[self._by])
+        group = None if self._by is None else read_group(cells[self._by].strip(), self.names[self._by])
         values: list[Any] = [read(cells[place]) for place, read in self._numbers]
         if self._of_fix:
             for k, degrees in zip(self._of_fix, self._fix.read(cells), strict=True):

@@ -15,7 +15,7 @@ from priorly.frames.finding import LOOKED_AT, ColumnPreview, looks_like_time, ti
 from priorly.frames.notices import say
 from priorly.frames.part_names import WEEK_AND_SECONDS, in_columns, joined_name
 from priorly.frames.roles import is_named
-from priorly.frames.rollovers import past_midnight, past_restarts, past_rollover, refuse_midnight
+from priorly.frames.rollovers import past_fixed_dates, past_midnight, past_restarts, past_rollover, refuse_midnight
 from priorly.frames.tables import absent, match_name, unpatterned, wrapped
 from priorly.frames.time_parts import join_times
 from priorly.frames.times import read_clock
@@ -62,6 +62,8 @@ def read_time(reader: ColumnReader, time: str, groups: pl.Series | None = None, 
             refuse_midnight(times, called)
         else:
             times = past_midnight(times, called, groups)
+    elif times.dtype == pl.Datetime and not reader.partial and reader.spelling.restart != "sort":
+        times = past_fixed_dates(times, called, groups)
     elif times.dtype.is_numeric() and form != "number" and asked and not reader.partial:
         times = past_rollover(times, called, groups)
     return times.alias(name)

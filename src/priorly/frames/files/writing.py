@@ -59,7 +59,8 @@ def csv_cell(value: object) -> str:
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, timedelta):
-        return f"{value!s:0>8}"
+        hours, rest = divmod(value, timedelta(hours=1))  # which go on past 24
+        return f"{hours:02}{str(rest).removeprefix('0')}" if hours >= 0 else csv_cell(str(value))
     return str(value).lower() if isinstance(value, (int, float)) else csv_cell(str(value))
 
 
