@@ -101,6 +101,16 @@ class Run:
         tasks.in_parallel(job, pieces)
 
 
+def stretches(span: Span, row_bytes: int, checkpoint_bytes: int, least_bytes: int) -> list[Span]:
+    """Divide a span for a smoother that keeps a checkpoint for each stretch, and more for each row of just one.
+
+    That takes the least memory when a stretch takes as much as all the checkpoints do.
+    """
+    start, stop = span
+    rows = max(least_bytes // row_bytes, math.isqrt((stop - start) * checkpoint_bytes // row_bytes), 1)
+    return [(first, min(first + rows, stop)) for first in range(start, max(stop, start + 1), rows)]
+
+
 def block(log: Log, span: Span, origins: Floats = NO_FLOATS, backwards: bool = False) -> Rows:
     """The rows of a span, after the row before them if there is one."""
     start, stop = span

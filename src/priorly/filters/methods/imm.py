@@ -1,20 +1,24 @@
 """The interacting multiple model (IMM) filter and its smoother, for a switching model."""
 
 import math
+import operator
 from collections.abc import Mapping
-from functools import cached_property
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from priorly import tasks
 from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
 from priorly.beliefs.multivariate import gaussian
 from priorly.errors import InputError
 from priorly.filters.bound import LiveRow
-from priorly.filters.driver import Outputs, Run, live_rows, own_numbers
+from priorly.filters.driver import Outputs, Run, Span, live_rows, own_numbers, stretches
 from priorly.filters.method import Beliefs, Estimates, Method, Names, Options, State
 from priorly.filters.methods import factored
 from priorly.filters.methods.linearised import PYTHON_COST, Linearised, LinkedFunctions
@@ -42,6 +46,8 @@ from priorly.statistics.student_mixture import StudentMixture
 _PATHS = {3: 8, 6: 16, math.inf: 32}  # that the smoother follows, for up to so many modes
 _LEAST_COST = 1 << 13  # of a mode's row
 _LEAST_TAIL = 1e-300
+_STRETCH_BYTES = 1 << 22  # the least that a stretch's beliefs may take before it is worth dividing
+_FILTERS_SHARE = 0.25  # of the smoother's time
 
 
 class IMM(Method[BoundModes]):
@@ -59,13 +65,33 @@ class IMM(Method[BoundModes]):
 
     def reserve(self, log: Log, out: Outputs) -> None:
         out.ends = _room(self.model, log.series_count, log.series_count)
-        out.scratch = _room(self.model, len(log), len(log) if out.smooths else 0)
-        out.extra["probabilities"] = out.scratch.log_probabilities
+        out.extra["probabilities"] = np.empty((len(log), len(self.model.modes)))
 
-    def estimate(self, log: Log, gate: float | None, smooth: bool, after: Estimates | None = None) -> Estimates:
-        found = super().estimate(log, gate, smooth, after)
-        np.exp(found.rows["probabilities"], out=found.rows["probabilities"])
-        return found
+    def smooth(self, run: Run) -> None:
+        with nullcontext() if self.parallel else tasks.alone():
+            run.in_pieces(lambda span: self._smooth_span(run, span))
+
+    def _smooth_span(self, run: Run, span: Span) -> None:
+        """The backward pass needs each mode's filtered beliefs, and these are kept for two stretches of rows at most.
+
+        So the filter leaves a checkpoint at each stretch, and takes it again while the next is being smoothed.
+        """
+        state, checkpoints = self.start(run.gate, run), []
+        row_bytes = sum(array.nbytes for array in _room(self.model, 1, 1).beliefs)
+        *earlier, stretch = stretches(span, row_bytes, state.modes.nbytes, _STRETCH_BYTES)
+        if earlier:
+            state.step_back(run, (0, 0), state.history(run, (0, 0)))  # which compiles where Ctrl-C can stop that
+            ahead = self.start(run.gate, run)
+        silent = replace(run, out=replace(Outputs.blank(run.sizes, 0, run.log.series_count), starts=run.out.starts))
+        for each in earlier:
+            checkpoints.append(state.snapshot())
+            silent.sweep(state.forward, each, share=_FILTERS_SHARE)
+        history = state.history(run, stretch, share=_FILTERS_SHARE)
+        for before in reversed(earlier):
+            ahead.restore(checkpoints.pop())
+            jobs = partial(state.step_back, run, stretch, history), partial(ahead.history, run, before)
+            stretch, (_, history) = before, tasks.in_parallel(operator.call, jobs)
+        state.step_back(run, stretch, history)
 
     def details(self, log: Log, found: Estimates, smooth: bool, after: Estimates | None) -> Beliefs:
         """A forecast's beliefs mode by mode, since the modes part ways when no reading holds them together."""
@@ -73,13 +99,17 @@ class IMM(Method[BoundModes]):
             return {}
         count, states = len(self.model.modes), self.model.sizes.states
         out = Outputs.blank(self.model.sizes, len(log), log.series_count)
-        out.starts, out.start_times, out.scratch = after.ends, after.end_times, _room(self.model, len(log), len(log))
-        self.filter(self.prepare(log, None, out))
-        means, weights, w, diffuse = out.scratch.beliefs
+        out.starts, out.start_times = after.ends, after.end_times
+        run = self.prepare(log, None, out)
+        blocks = [block.beliefs for block in self.start(None, run).history(run, run.whole)]
+        means, weights, w, diffuse = (
+            np.concatenate([first, *(each[count:] for each in rest)]) for first, *rest in zip(*blocks, strict=True)
+        )
         covs = w.mT * weights[:, None] @ w
         np.einsum("kii->ki", covs)[diffuse.any(axis=1)] = math.inf
         self.confine(means, covs)
-        return {"mode_means": means.reshape(-1, count, states), "mode_covs": covs.reshape(-1, count, states, states)}
+        means, covs = means.reshape(-1, count, states), covs.reshape(-1, count, states, states)
+        return {"mode_means": log.by_number(means), "mode_covs": log.by_number(covs)}
 
     def _by_mode(self, beliefs: Beliefs, conditions: Conditions) -> tuple[Floats, Sensed]:
         """The weights and the readings, with a leading axis of modes. Without `details`, they share one belief."""
@@ -131,6 +161,10 @@ def _room(model: BoundModes, probabilities: int, beliefs: int) -> Mixtures:
     """For the modes' probabilities at so many places, and their beliefs at so many."""
     count = len(model.modes)
     return Mixtures(Gaussians.zeros(beliefs * count, model.sizes.states), np.empty((probabilities, count)))
+
+
+def _keep_probabilities(rows: Rows, out: Outputs, history: Mixtures) -> None:
+    out.extra["probabilities"][own_numbers(rows)] = np.exp(history.log_probabilities[rows.lead :])
 
 
 def _as_scores(tails: Floats) -> Floats:
@@ -196,13 +230,29 @@ class IMMState(State[BoundModes]):
             raise factored.failure(status, row)
 
     def forward(self, rows: Rows, out: Outputs) -> None:
+        self._filter(rows, out, _room(self.model, len(rows.readings), 0) if out.extra else self._nowhere)
+
+    def history(self, run: Run, span: Span, share: float = 0.0) -> list[Mixtures]:
+        """Filter a span, and return the modes' beliefs at the rows of each of its blocks."""
+        blocks = []
+
+        def take(rows: Rows, out: Outputs) -> None:
+            blocks.append(_room(self.model, len(rows.readings), len(rows.readings)))
+            self._filter(rows, out, blocks[-1])
+
+        run.sweep(take, span, share=share)
+        return blocks
+
+    def _filter(self, rows: Rows, out: Outputs, history: Mixtures) -> None:
         if self.model is not self._linked:
             self._link()
-        starts, history, ends = out.starts or self.initial, out.scratch or self._nowhere, out.ends or self._nowhere
+        starts, ends = out.starts or self.initial, out.ends or self._nowhere
         self.check(*imm_passes.forward(self.modes, self.bank, rows, starts, out.results, history, ends), rows)
         if out.keeps_rows:
             numbers = own_numbers(rows)
             out.results.innovations[numbers] = _as_scores(out.results.innovations[numbers])
+        if out.extra:
+            _keep_probabilities(rows, out, history)
 
     @cached_property
     def _paths(self) -> tuple[Buffer, Children]:
@@ -218,8 +268,15 @@ class IMMState(State[BoundModes]):
         )
         return allocate(layout(Paths, width, paths)), children
 
-    def backward(self, rows: Rows, out: Outputs) -> None:
-        self.check(*imm_smoother.backward(self.modes, self.bank, rows, *self._paths, out.results, out.scratch), rows)
+    def step_back(self, run: Run, span: Span, history: list[Mixtures]) -> None:
+        """Smooth a span from its end, and use up its `history`."""
+
+        def take(rows: Rows, out: Outputs) -> None:
+            block = history.pop()
+            self.check(*imm_smoother.backward(self.modes, self.bank, rows, *self._paths, out.results, block), rows)
+            _keep_probabilities(rows, out, block)
+
+        run.sweep(take, span, backwards=True, share=1 - _FILTERS_SHARE)
 
     def begin(self) -> None:
         self._combine(self.initial)

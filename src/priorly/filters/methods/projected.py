@@ -19,7 +19,7 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.multivariate import gaussian
 from priorly.errors import PriorlyError
 from priorly.filters.bound import LiveRow
-from priorly.filters.driver import Outputs, Run, Span
+from priorly.filters.driver import Outputs, Run, Span, stretches
 from priorly.filters.method import Beliefs, Estimates, Names
 from priorly.filters.methods.factored import expected_moments
 from priorly.filters.methods.kalman import Kalman, KalmanState
@@ -188,11 +188,7 @@ class ProjectedKalman(Kalman):
             room.forward(state, share=0.4)
 
     def _stretches(self, span: Span) -> list[Span]:
-        """They take the least memory when one of them takes as much as all the checkpoints do."""
-        start, stop = span
-        row_bytes = 8 * self.model.sizes.states**2
-        rows = max(_STRETCH_BYTES // row_bytes, math.isqrt((stop - start) * self.model.workspace.nbytes // row_bytes))
-        return [(first, min(first + rows, stop)) for first in range(start, max(stop, start + 1), rows)]
+        return stretches(span, 8 * self.model.sizes.states**2, self.model.workspace.nbytes, _STRETCH_BYTES)
 
     def details(self, log: Log, found: Estimates, smooth: bool, after: Estimates | None) -> Beliefs:
         return {}

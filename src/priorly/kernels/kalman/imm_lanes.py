@@ -8,7 +8,7 @@ import math
 from typing import Annotated
 
 from priorly.aliases import Floats
-from priorly.kernels.algebra import CANCELLED, TINY, UNSEEN, chop, chopped_combine
+from priorly.kernels.algebra import CANCELLED, TINY, UNSEEN, chop, chopped_combine, combine
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.packets import PACKET, packet
 from priorly.kernels.jit.simd import all_within, as_matrix, copy, where_less, width_of, zeros
@@ -35,7 +35,7 @@ class Readings:
 
 
 class Beliefs:
-    """A mean and P = U D U'. Only the entries of U above its diagonal are kept."""
+    """A mean and P = U D U'. The entries of U below its diagonal are not kept."""
 
     mean: Vector
     u: Matrix  # row j is column j of U
@@ -43,8 +43,9 @@ class Beliefs:
     undetermined: Vector  # 1 for a state that is still diffuse
     variances: Vector  # V, with the slots emptied that were spent on diffuse directions
     log_weight: Number
-    b: Vector  # scratch, like the next
-    determinant: Number
+    determinant: Number  # the weight is exp(log_weight) / √determinant
+    f: Vector  # scratch, like the next
+    v: Vector
 
 
 @inlined
@@ -104,47 +105,45 @@ def backward_update(backward: Readings, reading: Reading, states: int) -> None:
 
 
 @inlined
-def _bierman_update(belief: Beliefs, h: Floats, r: Floats, first: int, states: int) -> tuple[Floats, Floats]:
-    """Bierman's update by a reading that is zero before the state `first`. Return s and 1 / s, and leave b = K s."""
-    b, s = belief.b, copy(r)
-    inverse_s = where_less(TINY, s, 1 / s, 0.0)
-    for i in range(first):
-        b[i] = 0.0
+def _bierman_update(belief: Beliefs, h: Floats, error: Floats, first: int, states: int) -> tuple[Floats, Floats]:
+    """Bierman's update by a pseudo-reading that is zero before the state `first`. Return s and 1 / s.
+
+    Each of f, D and U has a loop of its own, in which a step does not wait for the division in the one before.
+    """
+    r, f, v = belief.variances[first], belief.f, belief.v
     for j in range(first, states):
-        column = row_of(belief.u, j, states)
-        column[j] = 1.0
-        f = where_less(r, math.inf, chopped_combine(h, column, first, j + 1), 0.0)
-        v, step = belief.d[j] * f, f * inverse_s
-        if all_within(where_less(r, CANCELLED * s, 1.0, zeros(s)), 0.0):
-            for i in range(j):
-                column[i], b[i] = column[i] - step * b[i], b[i] + v * column[i]
-        else:  # a reading that is all but exact cancels entries of U, which must then be exactly zero
-            for i in range(j):
-                column[i], b[i] = chop(column[i] - step * b[i], abs(column[i])), b[i] + v * column[i]
-        b[j] = v
+        f[j] = where_less(r, math.inf, chopped_combine(h, row_of(belief.u, j, states), first, j + 1), 0.0)
+    s, inverse_s = copy(r), zeros(r)
+    for j in range(first, states):
         previous_s = s
-        s += v * f
+        v[j] = belief.d[j] * f[j]
+        s += v[j] * f[j]
+        f[j] *= inverse_s
         inverse_s = where_less(TINY, s, 1 / s, 0.0)
         belief.d[j] *= where_less(0.0, inverse_s, previous_s * inverse_s, 1.0)
+    exact = not all_within(where_less(r, CANCELLED * s, 1.0, zeros(s)), 0.0)  # or all but, and cancels entries of U
+    for i in range(states):
+        b = copy(v[i]) if i >= first else zeros(s)
+        for j in range(max(first, i + 1), states):
+            u = row_of(belief.u, j, states)[i]
+            updated = u - f[j] * b
+            b += v[j] * u
+            u[:] = chop(updated, abs(u)) if exact else updated
+        belief.mean[i] += error * inverse_s * b
     return s, inverse_s
 
 
 @called
 def combine_filters(belief: Beliefs, backward: Readings, states: int) -> None:
-    """Update the beliefs by the pseudo-readings, and add their log density to `log_weight`, less a constant."""
+    """Update the beliefs by the pseudo-readings, and multiply their weights by the density of those, up to a factor."""
     determinant = belief.determinant
-    determinant[:] = 1.0
     for j in range(states - 1, -1, -1):
         h, y, _ = slot(backward, j, states)
-        s, inverse_s = _bierman_update(belief, h, belief.variances[j], j, states)
-        error = copy(y)
-        for i in range(j, states):
-            error -= h[i] * belief.mean[i]
-        for i in range(states):
-            belief.mean[i] += error * inverse_s * belief.b[i]
+        error = y - combine(h, belief.mean, j, states)
+        s, inverse_s = _bierman_update(belief, h, error, j, states)
         belief.log_weight[:] -= 0.5 * error * (error * inverse_s)
         determinant[:] *= where_less(TINY, s, where_less(s, LARGEST, s, 1.0), 1.0)
-        if j == 0 or not all_within(determinant + 1 / determinant, _PRODUCT_RANGE):
+        if not (all_within(determinant, _PRODUCT_RANGE) and all_within(1 / _PRODUCT_RANGE, determinant)):
             for p in range(0, width_of(y), PACKET):
                 packet(belief.log_weight, p)[:] -= 0.5 * elementary.log(copy(packet(determinant, p)))
             determinant[:] = 1.0

@@ -40,8 +40,12 @@ def forward(
     history: StoredMixtures,
     ends: StoredMixtures,
 ) -> tuple[int, int]:
-    """Filter a block. If the `history` has room for beliefs, a smoother combines them. Return a status and its row."""
+    """Filter a block, and return a status and its row.
+
+    The `history` has a place for each of the block's rows. If it has room for beliefs, a smoother combines them.
+    """
     whole, work, series = combined(modes), combined(modes).nonlinear.work, rows.series
+    _store_mixture(modes, history, 0)  # that of the row before the block
     for k in range(rows.lead, len(rows.readings)):
         number = row_number(rows, k)
         if starts_series(rows, k, series):
@@ -55,7 +59,7 @@ def forward(
         if len(results.means) > 0:
             keep_verdicts(work.gate, results, number)
             imm.pit_residuals(modes, cells(results.innovations, number * results.innovations.shape[1]))
-            _store_mixture(modes, history, number)
+            _store_mixture(modes, history, k)
             if len(history.beliefs.means) == 0:
                 imm.combine_modes(modes)
                 expand_covariance(work, whole.mixture)

@@ -3,9 +3,10 @@
 import math
 
 from priorly.aliases import Floats, Indices
-from priorly.kernels.algebra import chopped_combine, copy_first
+from priorly.kernels.algebra import axis, chopped_combine
 from priorly.kernels.jit.compiling import called, inlined
-from priorly.kernels.jit.simd import all_within, where_less, width_of, zeros
+from priorly.kernels.jit.packets import packet
+from priorly.kernels.jit.simd import all_within, as_matrix, lanes, where_less, width_of, zeros
 from priorly.kernels.kalman import imm_lanes
 from priorly.kernels.kalman.discretise import control_term, factor_noise
 from priorly.kernels.kalman.imm import Modes, mode_at, work_at
@@ -43,18 +44,25 @@ def inherit(paths: Paths, parents: Indices, states: int) -> None:
     """Give each lane the backward filter of its parent's."""
     for j in range(states):
         h, y, r = slot(paths.backward, j, states)
-        for k in range(j + 1, states):
-            if not all_within(h[k], 0.0):
-                _permute(h[k], parents, paths.scratch)
-        for numbers in h[j], y, r, paths.anchor[j]:
+        for k in range(j, states):
+            _permute(h[k], parents, paths.scratch)
+        for numbers in y, r, paths.anchor[j]:
             _permute(numbers, parents, paths.scratch)
 
 
 @inlined
 def _permute(numbers: Floats, parents: Indices, scratch: Floats) -> None:
+    if all_within(numbers - numbers[0], 0.0):
+        return
     scratch[:] = numbers
     for p in range(width_of(numbers)):
         numbers[p] = scratch[parents[p]]
+
+
+@inlined
+def _in_mode(modes: Modes, field: Floats, i: int) -> Floats:
+    """A row of the first mode's record, as mode i has it."""
+    return as_matrix(packet(field, i * (modes.itemsize // _FLOAT_BYTES)), field)[0]
 
 
 @inlined
@@ -62,17 +70,21 @@ def _by_path(modes: Modes, paths: Paths, field: Floats, k: int) -> Floats:
     """Entry k of a field of the first mode's record, as each path's own mode has it."""
     values = zeros(paths.mode) + field[k]
     for i in range(1, len(modes) - 1):
-        values = where_less(paths.mode, i, values, field[k + i * (modes.itemsize // _FLOAT_BYTES)])
+        values = where_less(paths.mode, i, values, _in_mode(modes, field, i)[k])
     return values
 
 
-@inlined
+@called
 def _load_column(modes: Modes, paths: Paths, field: Floats, states: int) -> int:
     """Fill `paths.column` by `_by_path`. Return how many of its entries come before the zeros at its end."""
-    length = 0
+    sizes, length = work_at(modes, 0).other_scratch, 0
+    sizes[:] = field
+    for i in range(1, len(modes) - 1):
+        sizes[:] = abs(sizes) + abs(_in_mode(modes, field, i))
     for k in range(states):
-        paths.column[k] = _by_path(modes, paths, field, k)
-        length = length if all_within(paths.column[k], 0.0) else k + 1
+        paths.column[k] = 0.0
+        if sizes[k] != 0:
+            paths.column[k], length = _by_path(modes, paths, field, k), k + 1
     return length
 
 
@@ -135,23 +147,24 @@ def predict_paths(modes: Modes, paths: Paths) -> None:
     """`two_filter.backward_predict` for each path."""
     first, states, backward, moved = work_at(modes, 0), work_at(modes, 0).states, paths.backward, paths.spare
     _eliminate_process_noise(modes, paths)
-    triangular = True
-    for k in range(states):
-        length = _load_column(modes, paths, first.motion.transition[k], states)
-        triangular &= length == k + 1 and all_within(paths.column[k] - 1, 0.0)
-        for j in range(states):
-            row_of(moved.rows, j, states)[k] = chopped_combine(
-                row_of(backward.rows, j, states), paths.column, j, length
-            )
+    triangular = True  # if every F is unit triangular, so is T F: a short cut for the benchmark "Switching smoother"
     for i in range(len(modes) - 1):
-        work_at(modes, i).scratch[:] = control_term(work_at(modes, i))
+        work = work_at(modes, i)
+        work.scratch[:] = control_term(work)
+        for k in range(states):
+            column = work.motion.transition[k]
+            triangular &= all_within(where_less(lanes(column), k, 0.0, column - axis(column, k)), 0.0)
     length = _load_column(modes, paths, first.scratch, states)
     for j in range(states):
         h, y, _ = slot(backward, j, states)
         for k in range(j, length):
             y[:] -= h[k] * paths.column[k]
-    if triangular:  # T F is then unit triangular too, a short cut for the benchmark "Switching smoother"
-        copy_first(backward.rows, moved.rows, states * states)
+    product = backward.rows if triangular else moved.rows
+    for k in range(states - 1, -1, -1):
+        length = _load_column(modes, paths, first.motion.transition[k], states)
+        for j in range(k if triangular else states):
+            row_of(product, j, states)[k] = chopped_combine(row_of(backward.rows, j, states), paths.column, j, length)
+    if triangular:
         return
     for j in range(states):
         moved.values[j], moved.variances[j] = backward.values[j], backward.variances[j]

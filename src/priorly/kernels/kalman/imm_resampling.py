@@ -100,7 +100,8 @@ def resample_paths(paths: Paths, children: Children, states: int, draw: float) -
         both = v[one] + v[other]
         draw *= both
         kept, dropped = (one, other) if draw < v[one] else (other, one)
-        draw = (draw if kept == one else draw - v[one]) / v[kept]
+        beyond = draw - v[one]
+        draw = (draw if beyond < 0 else beyond) / v[kept]
         v[kept], v[dropped], costs[dropped] = both, 0.0, math.inf
         before, after = children.neighbours[one, 0], children.neighbours[other, 1]
         _link(children, lanes, before, kept)

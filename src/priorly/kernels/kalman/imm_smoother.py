@@ -15,7 +15,7 @@ from priorly.aliases import Floats
 from priorly.kernels.algebra import TINY
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import entry
-from priorly.kernels.jit.packets import PACKET, packet
+from priorly.kernels.jit.packets import PACKET, packet, root
 from priorly.kernels.jit.records import Buffer, opened
 from priorly.kernels.jit.simd import all_within, as_matrix, cells, copy, total, where_less, width_of, zeros
 from priorly.kernels.kalman import imm, imm_lanes, two_filter
@@ -41,14 +41,15 @@ def _load_belief(child: Beliefs, nonlinear: NonlinearWorkspace, paths: Paths, st
     """Put a belief that the filter stored in every lane, with its angles near each path's anchor."""
     states, space, diffuse = nonlinear.work.states, nonlinear.state_space, False
     for j in range(states):
-        mean = stored.means[index, j]
-        child.mean[j], child.d[j], child.undetermined[j] = mean, stored.weights[index, j], 0.0
+        at = index * states + j
+        mean, column = cells(stored.means, at)[0], cells(stored.w, at * states)
+        child.mean[j], child.d[j], child.undetermined[j] = mean, cells(stored.weights, at)[0], 0.0
         child.variances[j] = paths.backward.variances[j]
         if space[j]:
             child.mean[j] = paths.anchor[j] - deviations(space, j, paths.anchor[j], mean)
-        for i in range(j):
-            row_of(child.u, j, states)[i] = stored.w[index, j, i]
-        diffuse |= stored.diffuse[index, 0, j] != 0
+        for i in range(j + 1):
+            row_of(child.u, j, states)[i] = column[i]
+        diffuse |= cells(stored.diffuse, index * states * states)[j] != 0
     if diffuse:
         begin_series(nonlinear.work, stored, index)
         for p in range(width_of(paths.weight)):
@@ -78,7 +79,7 @@ def _determine_diffuse(child: Beliefs, work: Workspace, backward: Readings, p: i
 
 @called
 def _extend_paths(
-    modes: Modes, log_transition: Floats, paths: Paths, children: Children, history: StoredMixtures, number: int
+    modes: Modes, log_transition: Floats, paths: Paths, children: Children, history: StoredMixtures, k: int
 ) -> None:
     """Combine each mode's belief at a row with each path's backward filter, and write the weights v[i, p]."""
     count, v = len(log_transition), as_matrix(cells(children.weights, 0), paths.weight)
@@ -87,16 +88,17 @@ def _extend_paths(
         child, log_move = beliefs_of(children, i), zeros(v)
         for j in range(count):
             log_move = where_less(paths.mode, j, log_move, log_transition[i, j])
-        child.log_weight[:] = history.log_probabilities[number, i] + log_move
-        if history.log_probabilities[number, i] > -math.inf:
-            _load_belief(child, mode_at(modes, i).nonlinear, paths, history.beliefs, number * count + i)
+        child.log_weight[:] = history.log_probabilities[k, i] + log_move
+        child.determinant[:] = 1.0
+        if history.log_probabilities[k, i] > -math.inf:
+            _load_belief(child, mode_at(modes, i).nonlinear, paths, history.beliefs, k * count + i)
             imm_lanes.combine_filters(child, paths.backward, work_at(modes, i).states)
         top = where_less(top, child.log_weight, child.log_weight, top)
     summed = zeros(v)
     for i in range(count):
         v[i] = beliefs_of(children, i).log_weight - top
         for p in range(0, width_of(v), PACKET):
-            share = elementary.exp(copy(packet(v[i], p)))
+            share = elementary.exp(copy(packet(v[i], p))) / root(copy(packet(beliefs_of(children, i).determinant, p)))
             packet(v[i], p)[:] = where_less(0.0, share, share, 0.0)  # it is NaN where it would underflow
         summed += v[i]
     for i in range(count):
@@ -190,7 +192,7 @@ def _set_matrices(modes: Modes, bank: Bank, history: StoredMixtures, before: int
 def backward(
     modes: Modes, bank: Bank, rows: Rows, buffer: Buffer, children: Children, results: Results, history: StoredMixtures
 ) -> tuple[int, int]:
-    """Smooth a block from its end, and make the history's probabilities the smoothed ones."""
+    """Smooth a block from its end, and make the probabilities in its `history` the smoothed ones."""
     paths: Paths = opened(buffer)
     whole, work, series = combined(modes), combined(modes).nonlinear.work, rows.series
     for k in range(len(rows.readings) - 1, rows.lead - 1, -1):
@@ -199,12 +201,12 @@ def backward(
             begin_paths(paths, work.states)
             whole.moved = True
         if whole.moved:  # or else the row is of the same time as the next, and has the same belief
-            _extend_paths(modes, bank.log_transition, paths, children, history, number)
+            _extend_paths(modes, bank.log_transition, paths, children, history, k)
             _mix_children(modes, paths, children)
             resample_paths(paths, children, work.states, (rows.bounds[series + 1] - rows.first - k) * _GOLDEN % 1)
         keep_moments(work, work.belief, results, number)
         for j in range(len(modes) - 1):
-            history.log_probabilities[number, j] = mode_at(modes, j).log_weight
+            history.log_probabilities[k, j] = mode_at(modes, j).log_weight
         load_row(rows, k, series, cells(bank.vector, 0))
         whole.moved = bank.vector[INTERVAL] > 0
         if starts_series(rows, k, series):
@@ -212,7 +214,7 @@ def backward(
         elif restarted(results, number):
             begin_paths(paths, work.states)
             whole.moved = True
-        elif _set_matrices(modes, bank, history, row_number(rows, k - 1)):
+        elif _set_matrices(modes, bank, history, k - 1):
             update_paths(modes, paths)
             if whole.moved:
                 predict_paths(modes, paths)
