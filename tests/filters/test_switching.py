@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from pytest import approx
 from scipy import special
 
 import priorly as pr
+from priorly.filters import driver
+from priorly.filters.methods import imm
 
 SWITCHES = np.array([[0.9, 0.1], [0.3, 0.7]])
 MOVE, JOLT = np.array([[1.0, 1], [0, 1]]), np.array([[1 / 3, 1 / 2], [1 / 2, 1]])
@@ -137,6 +140,33 @@ def test_copies_of_one_model_are_that_model(name, verb):
     assert_allclose(found.innovations, expected.innovations, atol=1e-8)
     assert_allclose(found.probabilities[:3], [[0.5, 0.5], [0.6, 0.4], [0.6, 0.4]])
     assert (found.log_evidence, found.concerns) == (approx(expected.log_evidence), expected.concerns)
+
+
+@pytest.mark.parametrize("name", ["diffuse", "unscented"])
+def test_a_smoother_in_stretches_gives_the_same(name, monkeypatch):
+    model, options = ALONE[name]
+    other = pr.constant_acceleration(3, "sd") if name == "diffuse" else STILL
+    model = pr.SwitchingModel([model, other], SWITCHES)
+    log = pd.concat([LOG.assign(t=LOG.t + 6 * k, y=LOG.y + 40 * (k > 5)) for k in range(12)])
+    whole = model.smooth(log, time="t", by="g", gate=0.99, **options)
+    monkeypatch.setattr(driver, "_BLOCK_ROWS", (4, 4))
+    monkeypatch.setattr(imm, "stretches", lambda span, *_: driver.stretches(span, 1, 0, least_bytes=11))
+    divided = model.smooth(log, time="t", by="g", gate=0.99, **options)
+    for field in "mean", "cov", "probabilities", "innovations", "rejected", "log_evidence":
+        assert_array_equal(getattr(divided, field), getattr(whole, field))
+    assert_array_equal(divided.forecast(2).mean, whole.forecast(2).mean)
+
+
+def test_the_smoother_keeps_no_belief_for_each_row_and_mode(monkeypatch):
+    monkeypatch.setattr(imm, "_STRETCH_BYTES", 0)
+    model = pr.SwitchingModel([cruise(0.1), cruise(2)], SWITCHES)
+    readings, times = np.random.default_rng(0).normal(size=100_000), np.arange(100_000.0)
+    model.smooth(readings[:9], times[:9])
+    tracemalloc.start()
+    track = model.smooth(readings, times)
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert track.mean.nbytes < kept and peak - kept < 2 * (readings.nbytes + times.nbytes)
 
 
 STILL = pr.LinearModel(np.eye(2), 0.01 * np.eye(2), [[1, 0]], [[0.1]], HEADING)

@@ -1,12 +1,11 @@
 """The interacting multiple model (IMM) filter and its smoother, for a switching model."""
 
 import math
-import operator
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -18,7 +17,7 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.multivariate import gaussian
 from priorly.errors import InputError
 from priorly.filters.bound import LiveRow
-from priorly.filters.driver import Outputs, Run, Span, live_rows, own_numbers, stretches
+from priorly.filters.driver import Outputs, Pass, Run, Span, live_rows, own_numbers, stretches
 from priorly.filters.method import Beliefs, Estimates, Method, Names, Options, State
 from priorly.filters.methods import factored
 from priorly.filters.methods.linearised import PYTHON_COST, Linearised, LinkedFunctions
@@ -50,6 +49,19 @@ _STRETCH_BYTES = 1 << 22  # the least that a stretch's beliefs may take before i
 _FILTERS_SHARE = 0.25  # of the smoother's time
 
 
+class _History(NamedTuple):
+    """The modes' filtered beliefs at some consecutive rows."""
+
+    mixtures: Mixtures
+    first: int  # the position of the first
+
+    def of(self, rows: Rows) -> Mixtures:
+        """Those from a block's first row on."""
+        (beliefs, log_probabilities), skipped = self.mixtures, rows.first - self.first
+        count = log_probabilities.shape[1]
+        return Mixtures(Gaussians(*(each[skipped * count :] for each in beliefs)), log_probabilities[skipped:])
+
+
 class IMM(Method[BoundModes]):
     """Its `name` is that of the method of its modes."""
 
@@ -68,30 +80,38 @@ class IMM(Method[BoundModes]):
         out.extra["probabilities"] = np.empty((len(log), len(self.model.modes)))
 
     def smooth(self, run: Run) -> None:
-        with nullcontext() if self.parallel else tasks.alone():
-            run.in_pieces(lambda span: self._smooth_span(run, span))
-
-    def _smooth_span(self, run: Run, span: Span) -> None:
-        """The backward pass needs each mode's filtered beliefs, and these are kept for two stretches of rows at most.
-
-        So the filter leaves a checkpoint at each stretch, and takes it again while the next is being smoothed.
-        """
-        state, checkpoints = self.start(run.gate, run), []
         row_bytes = sum(array.nbytes for array in _room(self.model, 1, 1).beliefs)
-        *earlier, stretch = stretches(span, row_bytes, state.modes.nbytes, _STRETCH_BYTES)
-        if earlier:
-            state.step_back(run, (0, 0), state.history(run, (0, 0)))  # which compiles where Ctrl-C can stop that
-            ahead = self.start(run.gate, run)
-        silent = replace(run, out=replace(Outputs.blank(run.sizes, 0, run.log.series_count), starts=run.out.starts))
-        for each in earlier:
+        with nullcontext() if self.parallel else tasks.alone():
+            run.in_pieces(partial(self._smooth_span, run, row_bytes), rows=_STRETCH_BYTES // row_bytes + 1)
+
+    def _smooth_span(self, run: Run, row_bytes: int, span: Span) -> None:
+        """The backward pass needs each mode's filtered beliefs, and those are kept for two stretches of rows at most.
+
+        The filter leaves a checkpoint at each earlier stretch, and takes it again while the next is being smoothed.
+        """
+        state = self.start(run.gate, run)
+        parts = stretches(span, row_bytes, state.modes.nbytes, _STRETCH_BYTES)
+        rooms = [_room(self.model, stop - start + 1, stop - start + 1) for start, stop in parts[:2]]
+
+        def sweep(take: Pass, k: int, backwards: bool = False, share: float = 0.0) -> None:
+            history = _History(rooms[k % 2], first=parts[k][0] - 1)
+            replace(run, out=replace(run.out, scratch=history)).sweep(take, parts[k], backwards, share)
+
+        totals_only = Outputs.blank(run.sizes, 0, run.log.series_count).results
+        silent = replace(run, out=Outputs(totals_only, starts=run.out.starts))
+        checkpoints = []
+        for part in parts[:-2]:
             checkpoints.append(state.snapshot())
-            silent.sweep(state.forward, each, share=_FILTERS_SHARE)
-        history = state.history(run, stretch, share=_FILTERS_SHARE)
-        for before in reversed(earlier):
-            ahead.restore(checkpoints.pop())
-            jobs = partial(state.step_back, run, stretch, history), partial(ahead.history, run, before)
-            stretch, (_, history) = before, tasks.in_parallel(operator.call, jobs)
-        state.step_back(run, stretch, history)
+            silent.sweep(state.forward, part, share=_FILTERS_SHARE)
+        for k in range(len(checkpoints), len(parts)):
+            sweep(state.forward, k, share=_FILTERS_SHARE)
+        ahead = self.start(run.gate, run) if checkpoints else state
+        for k in reversed(range(len(parts))):
+            jobs = [partial(sweep, state.backward, k, backwards=True, share=1 - _FILTERS_SHARE)]
+            if 0 < k <= len(checkpoints):
+                ahead.restore(checkpoints.pop())
+                jobs.append(partial(sweep, ahead.forward, k - 1))
+            tasks.together(*jobs)
 
     def details(self, log: Log, found: Estimates, smooth: bool, after: Estimates | None) -> Beliefs:
         """A forecast's beliefs mode by mode, since the modes part ways when no reading holds them together."""
@@ -99,12 +119,10 @@ class IMM(Method[BoundModes]):
             return {}
         count, states = len(self.model.modes), self.model.sizes.states
         out = Outputs.blank(self.model.sizes, len(log), log.series_count)
-        out.starts, out.start_times = after.ends, after.end_times
-        run = self.prepare(log, None, out)
-        blocks = [block.beliefs for block in self.start(None, run).history(run, run.whole)]
-        means, weights, w, diffuse = (
-            np.concatenate([first, *(each[count:] for each in rest)]) for first, *rest in zip(*blocks, strict=True)
-        )
+        room = _room(self.model, len(log), len(log))
+        out.starts, out.start_times, out.scratch = after.ends, after.end_times, _History(room, first=0)
+        self.filter(self.prepare(log, None, out))
+        means, weights, w, diffuse = room.beliefs
         covs = w.mT * weights[:, None] @ w
         np.einsum("kii->ki", covs)[diffuse.any(axis=1)] = math.inf
         self.confine(means, covs)
@@ -164,7 +182,7 @@ def _room(model: BoundModes, probabilities: int, beliefs: int) -> Mixtures:
 
 
 def _keep_probabilities(rows: Rows, out: Outputs, history: Mixtures) -> None:
-    out.extra["probabilities"][own_numbers(rows)] = np.exp(history.log_probabilities[rows.lead :])
+    out.extra["probabilities"][own_numbers(rows)] = np.exp(history.log_probabilities[rows.lead : len(rows.readings)])
 
 
 def _as_scores(tails: Floats) -> Floats:
@@ -230,23 +248,14 @@ class IMMState(State[BoundModes]):
             raise factored.failure(status, row)
 
     def forward(self, rows: Rows, out: Outputs) -> None:
-        self._filter(rows, out, _room(self.model, len(rows.readings), 0) if out.extra else self._nowhere)
-
-    def history(self, run: Run, span: Span, share: float = 0.0) -> list[Mixtures]:
-        """Filter a span, and return the modes' beliefs at the rows of each of its blocks."""
-        blocks = []
-
-        def take(rows: Rows, out: Outputs) -> None:
-            blocks.append(_room(self.model, len(rows.readings), len(rows.readings)))
-            self._filter(rows, out, blocks[-1])
-
-        run.sweep(take, span, share=share)
-        return blocks
-
-    def _filter(self, rows: Rows, out: Outputs, history: Mixtures) -> None:
         if self.model is not self._linked:
             self._link()
         starts, ends = out.starts or self.initial, out.ends or self._nowhere
+        history = self._nowhere
+        if out.scratch:
+            history = out.scratch.of(rows)
+        elif out.extra:
+            history = _room(self.model, len(rows.readings), 0)
         self.check(*imm_passes.forward(self.modes, self.bank, rows, starts, out.results, history, ends), rows)
         if out.keeps_rows:
             numbers = own_numbers(rows)
@@ -268,15 +277,10 @@ class IMMState(State[BoundModes]):
         )
         return allocate(layout(Paths, width, paths)), children
 
-    def step_back(self, run: Run, span: Span, history: list[Mixtures]) -> None:
-        """Smooth a span from its end, and use up its `history`."""
-
-        def take(rows: Rows, out: Outputs) -> None:
-            block = history.pop()
-            self.check(*imm_smoother.backward(self.modes, self.bank, rows, *self._paths, out.results, block), rows)
-            _keep_probabilities(rows, out, block)
-
-        run.sweep(take, span, backwards=True, share=1 - _FILTERS_SHARE)
+    def backward(self, rows: Rows, out: Outputs) -> None:
+        history = out.scratch.of(rows)
+        self.check(*imm_smoother.backward(self.modes, self.bank, rows, *self._paths, out.results, history), rows)
+        _keep_probabilities(rows, out, history)
 
     def begin(self) -> None:
         self._combine(self.initial)

@@ -75,10 +75,12 @@ def givens_rotation(pivot: Reading, other: Reading, c: Floats, first: int, state
     """
     h1, y1, r1 = pivot
     h2, y2, r2 = other
-    pivot_size, other_size = c * c * (y1 * y1 + r1), y2 * y2 + r2
-    turns = where_less(pivot_size, where_less(0.0, r2, 0.0, CANCELLED**2 * other_size), 0.0, abs(c))
-    replaces = where_less(other_size, where_less(0.0, r1, 0.0, CANCELLED**2 * pivot_size), math.inf, r1)
-    r1_taken, r2_taken = where_less(replaces, math.inf, r1, 1.0), where_less(replaces, math.inf, r2, 0.0)
+    turns, r1_taken, r2_taken = abs(c), copy(r1), copy(r2)
+    if not (all_within(r1, LARGEST) and all_within(TINY, r1 * r2)):  # some slot is empty, or some reading exact
+        pivot_size, other_size = c * c * (y1 * y1 + r1), y2 * y2 + r2
+        turns = where_less(pivot_size, where_less(0.0, r2, 0.0, CANCELLED**2 * other_size), 0.0, turns)
+        replaces = where_less(other_size, where_less(0.0, r1, 0.0, CANCELLED**2 * pivot_size), math.inf, r1)
+        r1_taken, r2_taken = where_less(replaces, math.inf, r1, 1.0), where_less(replaces, math.inf, r2, 0.0)
     s = where_less(0.0, turns, r2_taken + c * c * r1_taken, 0.0)
     inverse_s = 1 / s
     cosine = where_less(TINY, s, r2_taken * inverse_s, 1.0)

@@ -42,10 +42,12 @@ def forward(
 ) -> tuple[int, int]:
     """Filter a block, and return a status and its row.
 
-    The `history` has a place for each of the block's rows. If it has room for beliefs, a smoother combines them.
+    The `history` has a place for each of the block's rows, and that before it. If it has room for beliefs, a smoother
+    combines them.
     """
     whole, work, series = combined(modes), combined(modes).nonlinear.work, rows.series
-    _store_mixture(modes, history, 0)  # that of the row before the block
+    if rows.lead:
+        _store_mixture(modes, history, 0)
     for k in range(rows.lead, len(rows.readings)):
         number = row_number(rows, k)
         if starts_series(rows, k, series):

@@ -74,7 +74,7 @@ def _by_path(modes: Modes, paths: Paths, field: Floats, k: int) -> Floats:
     return values
 
 
-@called
+@inlined
 def _load_column(modes: Modes, paths: Paths, field: Floats, states: int) -> int:
     """Fill `paths.column` by `_by_path`. Return how many of its entries come before the zeros at its end."""
     sizes, length = work_at(modes, 0).other_scratch, 0

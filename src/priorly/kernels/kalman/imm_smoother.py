@@ -40,7 +40,7 @@ _NEGLIGIBLE = 1e-100  # a weight
 def _load_belief(child: Beliefs, nonlinear: NonlinearWorkspace, paths: Paths, stored: Gaussians, index: int) -> None:
     """Put a belief that the filter stored in every lane, with its angles near each path's anchor."""
     states, space, diffuse = nonlinear.work.states, nonlinear.state_space, False
-    for j in range(states):
+    for j in range(states - 1, -1, -1):  # the way that the pass goes through memory, which is then fetched ahead
         at = index * states + j
         mean, column = cells(stored.means, at)[0], cells(stored.w, at * states)
         child.mean[j], child.d[j], child.undetermined[j] = mean, cells(stored.weights, at)[0], 0.0
@@ -84,7 +84,7 @@ def _extend_paths(
     """Combine each mode's belief at a row with each path's backward filter, and write the weights v[i, p]."""
     count, v = len(log_transition), as_matrix(cells(children.weights, 0), paths.weight)
     top = zeros(v) - math.inf
-    for i in range(count):
+    for i in range(count - 1, -1, -1):
         child, log_move = beliefs_of(children, i), zeros(v)
         for j in range(count):
             log_move = where_less(paths.mode, j, log_move, log_transition[i, j])
@@ -140,15 +140,20 @@ def _mix_children(modes: Modes, paths: Paths, children: Children) -> None:
     scale = 1 / summed
     _mix_means(combined(modes).nonlinear, children, v, scale)
     for b in range(states):
-        for a in range(b + 1):
-            second_moment = zeros(v)
-            for i in range(count):
-                child, cov = beliefs_of(children, i), zeros(v)
+        second_moments = paths.column
+        for i in range(count):
+            child = beliefs_of(children, i)
+            for j in range(b, states):
+                child.v[j] = child.d[j] * row_of(child.u, j, states)[b]
+            for a in range(b + 1):
+                cov = zeros(v)
                 for j in range(b, states):
-                    cov += child.d[j] * row_of(child.u, j, states)[a] * row_of(child.u, j, states)[b]
-                second_moment += where_less(0.0, v[i], v[i] * (cov + child.mean[a] * child.mean[b]), 0.0)
+                    cov += child.v[j] * row_of(child.u, j, states)[a]
+                moment = where_less(0.0, v[i], v[i] * (cov + child.mean[a] * child.mean[b]), 0.0)
+                second_moments[a] = moment + second_moments[a] if i > 0 else moment
                 child.variances[b] = cov
-            work.cov[a, b] = work.cov[b, a] = scale * total(second_moment)
+        for a in range(b + 1):
+            work.cov[a, b] = work.cov[b, a] = scale * total(second_moments[a])
     for a in range(states):
         precision, undetermined = 1 / (work.cov[a, a] + TINY), zeros(v)
         for i in range(count):
