@@ -8,10 +8,11 @@ import math
 from typing import Annotated
 
 from priorly.aliases import Floats
-from priorly.kernels.algebra import CANCELLED, TINY, UNSEEN, chop, chopped_combine, combine
+from priorly.kernels.algebra import CANCELLED, TINY, UNSEEN, chop, combine
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.packets import PACKET, packet
-from priorly.kernels.jit.simd import all_within, as_matrix, copy, where_less, width_of, zeros
+from priorly.kernels.jit.simd import all_within, copy, where_less, width_of, zeros
+from priorly.kernels.kalman.lane_update import bierman_update, row_of
 from priorly.kernels.kalman.step import LARGEST
 from priorly.kernels.kalman.two_filter import NEGLIGIBLE_IN_ROW, NEGLIGIBLE_IN_VARIANCE
 from priorly.kernels.tape import elementary
@@ -46,11 +47,6 @@ class Beliefs:
     determinant: Number  # the weight is exp(log_weight) / √determinant
     f: Vector  # scratch, like the next
     v: Vector
-
-
-@inlined
-def row_of(matrix: Floats, j: int, states: int) -> Floats:
-    return as_matrix(matrix[j * states], matrix)
 
 
 @inlined
@@ -106,35 +102,6 @@ def backward_update(backward: Readings, reading: Reading, states: int) -> None:
             givens_rotation(slot(backward, j, states), reading, c, j, states)
 
 
-@inlined
-def _bierman_update(belief: Beliefs, h: Floats, error: Floats, first: int, states: int) -> tuple[Floats, Floats]:
-    """Bierman's update by a pseudo-reading that is zero before the state `first`. Return s and 1 / s.
-
-    Each of f, D and U has a loop of its own, in which a step does not wait for the division in the one before.
-    """
-    r, f, v = belief.variances[first], belief.f, belief.v
-    for j in range(first, states):
-        f[j] = where_less(r, math.inf, chopped_combine(h, row_of(belief.u, j, states), first, j + 1), 0.0)
-    s, inverse_s = copy(r), zeros(r)
-    for j in range(first, states):
-        previous_s = s
-        v[j] = belief.d[j] * f[j]
-        s += v[j] * f[j]
-        f[j] *= inverse_s
-        inverse_s = where_less(TINY, s, 1 / s, 0.0)
-        belief.d[j] *= where_less(0.0, inverse_s, previous_s * inverse_s, 1.0)
-    exact = not all_within(where_less(r, CANCELLED * s, 1.0, zeros(s)), 0.0)  # or all but, and cancels entries of U
-    for i in range(states):
-        b = copy(v[i]) if i >= first else zeros(s)
-        for j in range(max(first, i + 1), states):
-            u = row_of(belief.u, j, states)[i]
-            updated = u - f[j] * b
-            b += v[j] * u
-            u[:] = chop(updated, abs(u)) if exact else updated
-        belief.mean[i] += error * inverse_s * b
-    return s, inverse_s
-
-
 @called
 def combine_filters(belief: Beliefs, backward: Readings, states: int) -> None:
     """Update the beliefs by the pseudo-readings, and multiply their weights by the density of those, up to a factor."""
@@ -142,7 +109,7 @@ def combine_filters(belief: Beliefs, backward: Readings, states: int) -> None:
     for j in range(states - 1, -1, -1):
         h, y, _ = slot(backward, j, states)
         error = y - combine(h, belief.mean, j, states)
-        s, inverse_s = _bierman_update(belief, h, error, j, states)
+        s, inverse_s = bierman_update(belief, h, belief.variances[j], error, j, states, states)
         belief.log_weight[:] -= 0.5 * error * (error * inverse_s)
         determinant[:] *= where_less(TINY, s, where_less(s, LARGEST, s, 1.0), 1.0)
         if not (all_within(determinant, _PRODUCT_RANGE) and all_within(1 / _PRODUCT_RANGE, determinant)):

@@ -46,7 +46,7 @@ def forward(
     combines them.
     """
     whole, work, series = combined(modes), combined(modes).nonlinear.work, rows.series
-    if rows.lead:
+    if rows.lead and not starts_series(rows, rows.lead, series):
         _store_mixture(modes, history, 0)
     for k in range(rows.lead, len(rows.readings)):
         number = row_number(rows, k)

@@ -10,7 +10,8 @@ from priorly.kernels.jit.simd import all_within, as_matrix, lanes, where_less, w
 from priorly.kernels.kalman import imm_lanes
 from priorly.kernels.kalman.discretise import control_term, factor_noise
 from priorly.kernels.kalman.imm import Modes, mode_at, work_at
-from priorly.kernels.kalman.imm_lanes import Number, Readings, Vector, empty_slot, row_of, slot
+from priorly.kernels.kalman.imm_lanes import Number, Readings, Vector, empty_slot, slot
+from priorly.kernels.kalman.lane_update import row_of
 from priorly.kernels.kalman.sensors import decorrelate_row
 from priorly.kernels.spaces import deviations
 

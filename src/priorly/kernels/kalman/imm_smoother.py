@@ -20,9 +20,10 @@ from priorly.kernels.jit.records import Buffer, opened
 from priorly.kernels.jit.simd import all_within, as_matrix, cells, copy, total, where_less, width_of, zeros
 from priorly.kernels.kalman import imm, imm_lanes, two_filter
 from priorly.kernels.kalman.imm import Bank, Modes, StoredMixtures, bank_fits, combined, mode_at, work_at
-from priorly.kernels.kalman.imm_lanes import Beliefs, Readings, row_of
+from priorly.kernels.kalman.imm_lanes import Beliefs, Readings
 from priorly.kernels.kalman.imm_paths import Paths, begin_paths, predict_paths, update_paths
 from priorly.kernels.kalman.imm_resampling import Children, beliefs_of, resample_paths
+from priorly.kernels.kalman.lane_update import row_of
 from priorly.kernels.kalman.linearising import set_offset
 from priorly.kernels.kalman.storing import Gaussians, begin_series, keep_moments, restarted
 from priorly.kernels.kalman.ud import copy_belief

@@ -15,7 +15,8 @@ from priorly.aliases import Floats
 from priorly.kernels.algebra import TINY, UNSEEN, chop, chopped_combine, combine
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.packets import PACKET, root
-from priorly.kernels.jit.simd import all_within, as_matrix, copy, where_less, zeros
+from priorly.kernels.jit.simd import all_within, copy, where_less, zeros
+from priorly.kernels.kalman.lane_update import bierman_update, row_of
 from priorly.kernels.kalman.step import LARGEST
 
 MOST_IN_LANES = 4  # states, and readings in a row: a larger model fills the lanes by itself
@@ -35,6 +36,8 @@ class Beliefs:
     mean: Vector
     u: Matrix  # by columns, each down to its 1
     d: Vector
+    f: Vector  # scratch, like the next
+    v: Vector
 
 
 class Lanes:
@@ -60,7 +63,7 @@ class Lanes:
 
 @inlined
 def vector(matrix: Floats, j: int) -> Floats:
-    return as_matrix(matrix[j * _LENGTH], matrix)
+    return row_of(matrix, j, _LENGTH)
 
 
 @inlined
@@ -146,28 +149,10 @@ def covariance(belief: Beliefs, i: int, j: int, states: int) -> Floats:
 
 @inlined
 def update(lanes: Lanes, belief: Beliefs, first: int, h: Floats, y: Floats, r: Floats) -> tuple[Floats, Floats]:
-    """`bierman_update`, and x <- x + K e. Return the innovation e and its variance s, which are 0 and 1 for a blank."""
-    b, states = lanes.scratch, lanes.states
-    r = unless_blank(y, r, 1.0)
-    s, inverse_s = r, 1 / r
-    for j in range(states):
-        b[j] = 0.0
-        if j < first:
-            continue
-        u_column = vector(belief.u, j)
-        f = unless_blank(y, chopped_combine(h, u_column, first, j + 1), 0.0)
-        v = belief.d[j] * f
-        for i in range(j + 1):
-            old = copy(u_column[i])
-            u_column[i] = old - f * inverse_s * b[i]
-            b[i] += v * old
-        previous_s = s
-        s += v * f
-        inverse_s = 1 / s
-        belief.d[j] *= previous_s * inverse_s
-    error = unless_blank(y, y - combine(h, belief.mean, first, states), 0.0)
-    for i in range(states):
-        belief.mean[i] += error * (b[i] * inverse_s)
+    """Take a scalar reading. Return the innovation e and its variance s, which are 0 and 1 for a blank."""
+    error = unless_blank(y, y - combine(h, belief.mean, first, lanes.states), 0.0)
+    s, _ = bierman_update(belief, h, unless_blank(y, r, math.inf), error, first, lanes.states, _LENGTH)
+    s, r = unless_blank(y, s, 1.0), unless_blank(y, r, 1.0)
     lanes.sound &= all_within(_LEAST_SHARE * s + TINY, r)
     return error, s
 
