@@ -59,5 +59,28 @@ def test_built_in_functions():
         assert np.array_equal(kernel(*arguments), functions(*arguments), equal_nan=True)
 
 
+def arithmetic(x, y, n):
+    product = complex(x, y) * complex(y, n)
+    return x / y, n / n, x**-3, x % y, math.hypot(x, y), math.sqrt(x), product.real, product.imag
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_arithmetic_has_numpys_answers_at_zero_and_infinity():
+    kernel = compiled(arithmetic, float64, float64, int64)
+    numbers = np.array([-2.5, 0.0, 0.5, 3.0, math.inf, math.nan])
+    for x, y, n in itertools.product(numbers, numbers, np.array([-3, 0])):
+        expected = x / y, n / n, x**-3, x % y, np.hypot(x, y), np.sqrt(x), x * y - y * n, x * n + y * y
+        np.testing.assert_allclose(kernel(x, y, n), expected, rtol=1e-15, err_msg=f"{x} {y} {n}")
+
+
+def raised(x, n):
+    return x**n
+
+
+def test_what_numba_writes_in_python_is_refused_by_name():
+    with pytest.raises(PriorlyError, match="int_power"):
+        compiled(raised, float64, int64)
+
+
 def test_a_users_own_numba_code_keeps_numbas_meanings():
     assert numba.njit(lambda: len(range(2, 9, 3)))() == 3

@@ -26,7 +26,7 @@ def scale(buffer: Buffer, terms: Terms, power: int, found: Annotated[Floats, "ro
     for k in range(len(found)):
         shift = terms.shifts[k] if len(terms.shifts) > 0 else 0.0
         for j in range(scaler.states):
-            found[k, j] = scaler.factors[j] ** power * terms.values[k, j] + shift
+            found[k, j] = scaler.factors[j] ** float(power) * terms.values[k, j] + shift
 
 
 def read_only(array):

@@ -8,7 +8,6 @@ from numba import from_dtype, int64
 from numpy.testing import assert_array_equal
 
 from priorly.kernels.jit.addresses import (
-    Evaluator,
     address_of,
     call,
     floats_at,
@@ -17,6 +16,7 @@ from priorly.kernels.jit.addresses import (
     prefetch_for_reading,
     prefetch_for_writing,
 )
+from priorly.kernels.jit.calling import Evaluator
 from priorly.kernels.jit.compiling import called, compiled, entry_address
 from priorly.kernels.jit.records import (
     ColumnRows,
@@ -130,9 +130,8 @@ def test_a_kernel_calls_python_by_the_same_convention(call_from_kernel):
     seen, buffer = [], allocate(OUTER)
 
     @Evaluator
-    def callback(result, exception, *arguments):
+    def callback(result, *arguments):
         seen.extend(arguments)
-        return 0
 
     assert call_from_kernel(buffer, ctypes.cast(callback, ctypes.c_void_p).value, 10, 20) == 0
     assert seen == [buffer.ctypes.data, 10, 20, 2, 1]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from priorly.aliases import Floats
 from priorly.formulas.program import Program
-from priorly.kernels.jit.addresses import Evaluator
+from priorly.kernels.jit.calling import Evaluator
 from priorly.kernels.jit.entry import address
 from priorly.kernels.links import LINK
 from priorly.kernels.tape.interpreter import CHANGED, evaluate
@@ -75,14 +75,13 @@ def _callback(routine: PythonRoutine, registers: Floats, raised: list[BaseExcept
     """A C function that kernels call as they do the interpreter. It keeps any exception in `raised`."""
     shared_row = ctypes.c_double * routine.shared
 
-    def evaluate(result: Any, exception: object, plan: int, address: int, shared: int, lanes: int, count: int) -> int:
+    def evaluate(result: Any, plan: int, address: int, shared: int, lanes: int, count: int) -> None:
         try:
             shared_inputs = np.array(shared_row.from_address(shared))
             registers[routine.inputs :, :count] = routine(registers[: routine.inputs, :count], shared_inputs)
             result[0] = CHANGED
         except BaseException as error:
             raised[:] = [error]
-        return 0
 
     if getattr(sys.unraisablehook, "func", None) is not _keep_interruption:
         sys.unraisablehook = partial(_keep_interruption, evaluate.__code__, sys.unraisablehook)

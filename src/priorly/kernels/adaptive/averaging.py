@@ -66,7 +66,7 @@ def weigh_candidates(readings: Buffer, count: int, table: Floats, stored: Floats
         best = -math.inf
         for size in range(_SIZES):
             place, walks = family * _SIZES + size, memory == FOR_EVER
-            table[ACCELERATION, place] = least if walks else _MOST_ACCELERATION * ratio**size
+            table[ACCELERATION, place] = least if walks else _MOST_ACCELERATION * ratio ** float(size)
             table[WANDER, place] = _WALKS[size] if walks else wander
             table[MEMORY, place], table[LOG_WEIGHT, place] = memory, -math.inf
         for first in range(family * _SIZES, (family + 1) * _SIZES, PACKET):

@@ -23,7 +23,7 @@ from priorly.kernels.adaptive.variances import LEVEL_PRIOR
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import entry
 from priorly.kernels.jit.packets import PACKET, root
-from priorly.kernels.jit.records import Buffer, Row, Square, Tall, opened
+from priorly.kernels.jit.records import Buffer, Row, Square, Tall, as_opened
 from priorly.kernels.jit.simd import copy, total, where_less, zeros
 from priorly.kernels.kalman.workspace import REJECTED, RESTARTED
 from priorly.kernels.rows import Results, Rows, ends_series, interval_before, row_number, starts_series
@@ -247,7 +247,7 @@ def _estimate(channel: Channel) -> Estimate:
 def forward(channels: Annotated[Buffer, "measures"], rows: Rows, results: Results) -> None:
     """Filter a block of rows, and add each series' log evidence to its total."""
     for column in range(len(channels)):
-        channel: Channel = opened(channels[column:])
+        channel: Channel = as_opened(channels[column])
         axis, past, series = channel.axis, channel.past, rows.series
         for k in range(rows.lead, len(rows.readings)):
             if starts_series(rows, k, series):

@@ -16,7 +16,7 @@ from priorly.kernels.adaptive.variances import Usual, lane_mean, learn_variances
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import OPTIONAL, OUT, entry
 from priorly.kernels.jit.packets import PACKET
-from priorly.kernels.jit.records import Buffer, opened
+from priorly.kernels.jit.records import Buffer, as_opened, opened
 from priorly.kernels.jit.simd import copy, zeros
 from priorly.kernels.kalman.workspace import REJECTED
 from priorly.kernels.rows import Results
@@ -203,7 +203,7 @@ def smooth(
     """
     axis, readings = opened(buffer), work.readings
     for index in range(len(stretches)):
-        found: Findings = opened(findings[index:])
+        found: Findings = as_opened(findings[index])
         start, stop = stretches[index, 2], stretches[index, 3]
         _gather(axis, rows, stretches[index, 0], stretches[index, 1], work, found)
         count = found.size

@@ -36,7 +36,7 @@ from priorly.kernels.attitude.updates import add_noise, propagate
 from priorly.kernels.attitude.vectors import IDENTITY, ZERO, load, load_versor, normalised, store, store_versor
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import entry
-from priorly.kernels.jit.records import Buffer, opened
+from priorly.kernels.jit.records import Buffer, as_opened, opened
 from priorly.kernels.jit.simd import cells, total, zeros
 from priorly.kernels.quaternions import Vector3
 from priorly.kernels.rotations import exp, multiply
@@ -80,12 +80,12 @@ def forward(
         if starts_series(rows, k, series) and not memory.resumes:
             latest += traces
             buffer[0] = blank[0]
-            _begin(memory, opened(steps[latest:]))
+            _begin(memory, as_opened(steps[latest]))
         memory.resumes = False
         fault, ends_epoch = _take_row(memory, rows, k, interval_before(rows, k, series))
         if ends_epoch:
             latest += traces
-            fault = _end_epoch(memory, opened(steps[latest:]))
+            fault = _end_epoch(memory, as_opened(steps[latest]))
         if ends_series(rows, k, series):
             series += 1
             if memory.checks.age >= _LEAST_GRAVITY_WAIT and checks.lacks_gravity(memory):

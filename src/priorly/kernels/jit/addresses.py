@@ -1,6 +1,5 @@
 """Memory and functions that a kernel reaches by their address. Whoever passes one keeps what it points to alive."""
 
-import ctypes
 from collections.abc import Callable
 
 from llvmlite import ir
@@ -9,12 +8,10 @@ from numba.core import cgutils
 from numba.core.typing import Context
 
 from priorly.aliases import Floats
+from priorly.kernels.jit.calling import ADDRESS_ARGUMENTS, EVALUATOR
 from priorly.kernels.jit.intrinsics import intrinsic
 from priorly.kernels.jit.simd import ViewType
 from priorly.kernels.jit.vectors import DOUBLE, INDEX, WORD, Intrinsic, advance, call_llvm, lowering
-
-# Numba's calling convention for a function of five integers: pointers for its result and its exception come first.
-Evaluator = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p, *[ctypes.c_int64] * 5)
 
 
 @intrinsic
@@ -54,13 +51,13 @@ def call(typing: Context, entry: types.Integer, arguments: types.BaseTuple) -> I
     """Call the `Evaluator` at an address with a tuple of its arguments. Return its result, or 0 if it leaves none."""
 
     def emit(builder: ir.IRBuilder, address: ir.Value, packed: ir.Value) -> ir.Value:
-        result, exception = (cgutils.alloca_once_value(builder, WORD(0)) for _ in range(2))
-        kind = ir.FunctionType(ir.IntType(32), [result.type, exception.type, *[WORD] * 5])
-        function = builder.inttoptr(address, kind.as_pointer())
-        builder.call(function, [result, exception, *cgutils.unpack_tuple(builder, packed)])
+        result = cgutils.alloca_once_value(builder, WORD(0))
+        builder.call(
+            builder.inttoptr(address, EVALUATOR.as_pointer()), [result, *cgutils.unpack_tuple(builder, packed)]
+        )
         return builder.load(result)
 
-    return types.int64(types.int64, types.UniTuple(types.int64, 5)), lowering(emit)
+    return types.int64(types.int64, types.UniTuple(types.int64, ADDRESS_ARGUMENTS)), lowering(emit)
 
 
 _KEEP_CLOSE, _DATA_CACHE = INDEX(3), INDEX(1)  # the last arguments of llvm.prefetch

@@ -3,7 +3,9 @@
 Numba's versions are general, and some are compiled from Python for each signature. Those take long to compile.
 """
 
+import math
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 
@@ -16,7 +18,7 @@ from numba.core.typing import Context, Signature
 from numba.extending import models, register_model
 
 from priorly.kernels.jit.intrinsics import LOWERINGS, define
-from priorly.kernels.jit.vectors import DOUBLE, WORD, Intrinsic, Values, advance, call_llvm, lowering
+from priorly.kernels.jit.vectors import DOUBLE, WORD, Intrinsic, Values, advance, array_field, lowering
 
 _NO_OVERFLOW = ("nsw",)
 _UNCHANGED = lowering(lambda builder, value: value)
@@ -57,14 +59,6 @@ LOWERINGS.lower("getiter", _RangeType)(_UNCHANGED)
 define(range, _range)
 
 
-def _field(
-    context: BaseContext, builder: ir.IRBuilder, kind: types.Array, array: ir.Value, *path: str | int
-) -> ir.Value:
-    """A field of Numba's description of an array, such as "data", or one axis of "shape" or "strides"."""
-    name, *axis = path
-    return builder.extract_value(array, [context.data_model_manager[kind].get_field_position(name), *axis])
-
-
 def _element_indices(array: types.Type, index: types.Type) -> types.Type | None:
     """The type to take `index` as, if it picks one number or record of an array."""
     if not (isinstance(array, types.Array) and isinstance(array.dtype, (types.Number, types.Record))):
@@ -78,7 +72,7 @@ def _element_indices(array: types.Type, index: types.Type) -> types.Type | None:
 def _element_address(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     """A negative index counts from the end."""
     kind, index_type = signature.args[:2]
-    field = partial(_field, context, builder, kind, values[0])
+    field = partial(array_field, context, builder, kind, values[0])
     indices = [values[1]] if index_type == types.int64 else cgutils.unpack_tuple(builder, values[1])
     offset = WORD(0)
     for axis, index in enumerate(indices):
@@ -130,7 +124,7 @@ def _get_member(typing: Context, members: types.Type, index: types.Type) -> Intr
 
 def _length(typing: Context, array: types.Type) -> Intrinsic | None:
     def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-        return _field(context, builder, array, values[0], "shape", 0)
+        return array_field(context, builder, array, values[0], "shape", 0)
 
     return (types.int64(array), lower) if isinstance(array, types.Array) else None
 
@@ -156,9 +150,11 @@ def _extreme(beats: Callable[..., bool], typing: Context, *kinds: types.Type) ->
 
 
 def _power(typing: Context, base: types.Type, exponent: types.Type) -> Intrinsic | None:
-    """A constant positive power, by repeated squaring."""
+    """A constant whole power, by repeated squaring."""
 
     def raised(builder: ir.IRBuilder, number: ir.Value, times: int) -> ir.Value:
+        if times < 0:
+            return builder.fdiv(DOUBLE(1), raised(builder, number, -times))
         if times == 1:
             return number
         multiply = builder.fmul if base == types.float64 else builder.mul
@@ -166,15 +162,37 @@ def _power(typing: Context, base: types.Type, exponent: types.Type) -> Intrinsic
         square = multiply(half, half)
         return multiply(number, square) if times % 2 else square
 
-    base = types.unliteral(base)
-    if base not in (types.float64, types.int64) or getattr(exponent, "literal_value", 0) < 1:
+    base, power = types.unliteral(base), getattr(exponent, "literal_value", 0)
+    if not ((base == types.float64 and power != 0) or (base == types.int64 and power > 0)):
         return None
-    return base(base, exponent), lowering(lambda builder, number, _: raised(builder, number, exponent.literal_value))
+    return base(base, exponent), lowering(lambda builder, number, _: raised(builder, number, power))
 
 
-def _rounding(name: str, typing: Context, number: types.Type) -> Intrinsic:
-    emit = lowering(lambda builder, value: call_llvm(builder, f"{name}.f64", DOUBLE, value))
-    return types.float64(types.float64), emit
+def _quotient(typing: Context, *kinds: types.Type) -> Intrinsic | None:
+    if not all(isinstance(kind, (types.Integer, types.Float)) for kind in kinds):
+        return None
+    return types.float64(types.float64, types.float64), lowering(ir.IRBuilder.fdiv)
+
+
+def _complex_product(typing: Context, left: types.Type, right: types.Type) -> Intrinsic | None:
+    def emit(builder: ir.IRBuilder, *factors: ir.Value) -> ir.Value:
+        (a, b), (c, d) = (cgutils.unpack_tuple(builder, factor) for factor in factors)
+        real = builder.fsub(builder.fmul(a, c), builder.fmul(b, d))
+        imaginary = builder.fadd(builder.fmul(a, d), builder.fmul(b, c))
+        return cgutils.make_anonymous_struct(builder, [real, imaginary])
+
+    kind = types.complex128
+    return (kind(kind, kind), lowering(emit)) if kind in (left, right) else None
+
+
+def _of_floats(name: str, typing: Context, *numbers: types.Type) -> Intrinsic:
+    """The function of this name in LLVM or in C's library."""
+
+    def emit(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(DOUBLE, [DOUBLE] * len(values))
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+    return types.float64(*[types.float64] * len(numbers)), lowering(emit)
 
 
 def _conversion(result: types.Type, typing: Context, number: types.Type) -> Intrinsic | None:
@@ -187,5 +205,11 @@ define(float, partial(_conversion, types.float64))
 define(min, partial(_extreme, operator.lt))
 define(max, partial(_extreme, operator.gt))
 define(operator.pow, _power)
-define(np.floor, partial(_rounding, "floor"))
-define(np.rint, partial(_rounding, "rint"))
+define(operator.truediv, _quotient)
+define(operator.itruediv, _quotient)
+define(operator.mul, _complex_product)
+define(operator.imul, _complex_product)
+define(np.floor, partial(_of_floats, "llvm.floor.f64"))
+define(np.rint, partial(_of_floats, "llvm.rint.f64"))
+define(math.sqrt, partial(_of_floats, "llvm.sqrt.f64"))
+define(math.hypot, partial(_of_floats, "_hypot" if sys.platform == "win32" else "hypot"))

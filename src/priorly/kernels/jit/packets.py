@@ -13,7 +13,17 @@ from numba.core.typing import Context, Signature
 from priorly.aliases import Floats
 from priorly.kernels.jit.intrinsics import intrinsic
 from priorly.kernels.jit.simd import RowType, ViewType, lanewise
-from priorly.kernels.jit.vectors import DOUBLE, INDEX, Intrinsic, Values, advance, broadcast, lowering, unary
+from priorly.kernels.jit.vectors import (
+    DOUBLE,
+    INDEX,
+    Intrinsic,
+    Values,
+    advance,
+    array_field,
+    broadcast,
+    lowering,
+    unary,
+)
 
 PACKET = 8
 _ROW = RowType(PACKET)
@@ -69,7 +79,7 @@ def _places(context: BaseContext, builder: ir.IRBuilder, signature: Signature, v
         bits = builder.bitcast(builder.ptrtoint(pointer, _BITS.element), DOUBLE)
         return builder.bitcast(broadcast(builder, bits, PACKET)[0], _BITS)
 
-    start = context.make_array(signature.args[0])(context, builder, values[0]).data
+    start = array_field(context, builder, signature.args[0], values[0], "data")
     spare = cgutils.alloca_once_value(builder, DOUBLE(math.nan))
     indices = builder.extract_value(values[1], 0)
     whole = builder.bitcast(builder.fadd(indices, _FLOATS(2.0**_FRACTION_BITS)), _BITS)

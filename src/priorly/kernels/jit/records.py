@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from priorly.aliases import Floats
 from priorly.kernels.jit.intrinsics import intrinsic
 from priorly.kernels.jit.simd import MatrixType, ViewType
-from priorly.kernels.jit.vectors import BYTE_POINTER, DOUBLE, Intrinsic, Values, advance, lowering
+from priorly.kernels.jit.vectors import BYTE_POINTER, DOUBLE, Intrinsic, Values, advance, array_field, lowering
 
 Buffer = NDArray[np.void]  # one record, as an array of length 1
 
@@ -99,7 +99,7 @@ def opened(typing: Context, buffer: types.Array) -> Intrinsic:
     """The first record of an array from `allocate`, with its arrays as views and matrices."""
 
     def lower(context: BaseContext, builder: IRBuilder, signature: Signature, values: Values) -> Value:
-        return builder.bitcast(context.make_array(buffer)(context, builder, values[0]).data, BYTE_POINTER)
+        return builder.bitcast(array_field(context, builder, buffer, values[0], "data"), BYTE_POINTER)
 
     return RecordType(buffer.dtype)(buffer), lower
 

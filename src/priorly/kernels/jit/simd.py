@@ -188,7 +188,7 @@ def cells(typing: Context, array: types.Array, offset: types.Integer) -> Intrins
     """`array.ravel()[offset:]` of a C-contiguous NumPy array, as a view to index or to `transfer`."""
 
     def lower(context: BaseContext, builder: IRBuilder, signature: Signature, values: Values) -> Value:
-        return advance(builder, context.make_array(array)(context, builder, values[0]).data, values[1])
+        return advance(builder, vectors.array_field(context, builder, array, values[0], "data"), values[1])
 
     return ViewType(0)(array, types.intp), lower
 

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import accumulate
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.typing import Signature
@@ -38,7 +39,15 @@ def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.
 
 def advance(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value) -> ir.Value:
     """The address so many elements further on."""
-    return builder.gep(address, [offset])
+    return address if getattr(offset, "constant", None) == 0 else builder.gep(address, [offset])
+
+
+def array_field(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Array, array: ir.Value, *path: str | int
+) -> ir.Value:
+    """A field of Numba's description of an array, such as "data", or one axis of "shape" or "strides"."""
+    name, *axis = path
+    return builder.extract_value(array, [context.data_model_manager[kind].get_field_position(name), *axis])
 
 
 @cache
@@ -76,6 +85,8 @@ def _shuffle(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> i
 
 def broadcast(builder: ir.IRBuilder, number: ir.Value, width: int) -> Values:
     """The vectors of a row that has one number in every lane."""
+    if isinstance(number, ir.Constant):
+        return [ir.VectorType(DOUBLE, length)([number] * length) for _, length in _spans(width)]
     single = builder.insert_element(ir.Constant(ir.VectorType(DOUBLE, 1), ir.Undefined), number, INDEX(0))
     return [_shuffle(builder, single, [0] * length) for _, length in _spans(width)]
 

@@ -208,7 +208,7 @@ def _student_update(work: Workspace, column: int) -> None:
     work.steady_rows = 0
 
 
-@inlined
+@called
 def take_sites(work: Workspace, reading: Floats, sites: Floats) -> int:
     """`decorrelate_row` for a backward pass, with each heavy-tailed reading replaced by its normal site.
 

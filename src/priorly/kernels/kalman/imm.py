@@ -18,7 +18,7 @@ from priorly.kernels.algebra import chop, copy_first
 from priorly.kernels.jit.addresses import onwards
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import OUT, AxisSizes
-from priorly.kernels.jit.records import Buffer, opened
+from priorly.kernels.jit.records import Buffer, as_opened
 from priorly.kernels.jit.simd import all_within, cells
 from priorly.kernels.kalman.discretise import predicted_mean, set_interval, thornton_predict
 from priorly.kernels.kalman.gate import apply_verdicts, rejected_log_density, try_row
@@ -83,7 +83,7 @@ def bank_fits(n: AxisSizes) -> bool:
 
 @inlined
 def mode_at(modes: Modes, index: int) -> Mode:
-    return opened(modes[index:])
+    return as_opened(modes[index])
 
 
 @inlined

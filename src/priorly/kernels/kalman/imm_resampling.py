@@ -16,7 +16,7 @@ from typing import Annotated, NamedTuple
 from priorly.aliases import Floats, Indices
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import OUT
-from priorly.kernels.jit.records import Buffer, opened
+from priorly.kernels.jit.records import Buffer, as_opened
 from priorly.kernels.jit.simd import as_matrix, cells, where_less, width_of, zeros
 from priorly.kernels.kalman.imm_lanes import Beliefs
 from priorly.kernels.kalman.imm_paths import Paths, inherit
@@ -37,7 +37,7 @@ class Children(NamedTuple):
 
 @inlined
 def beliefs_of(children: Children, mode: int) -> Beliefs:
-    return opened(children.beliefs[mode:])
+    return as_opened(children.beliefs[mode])
 
 
 @inlined

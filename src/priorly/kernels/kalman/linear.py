@@ -5,8 +5,8 @@ from typing import Annotated, NamedTuple
 
 from priorly.aliases import Floats
 from priorly.kernels.algebra import copy_first
-from priorly.kernels.jit.addresses import prefetch_for_writing
-from priorly.kernels.jit.compiling import inlined
+from priorly.kernels.jit.addresses import onwards, prefetch_for_writing
+from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import OPTIONAL, STRIDED, AxisSizes, entry
 from priorly.kernels.jit.records import Buffer, opened
 from priorly.kernels.jit.simd import cells, total, transfer
@@ -50,9 +50,14 @@ def _load_step(matrix: Floats, stack: Floats, number: int) -> bool:
     """Load this row's matrix if the model has one for each. Every series of a 3-D array uses the same ones."""
     steps, rows, columns = stack.shape
     if steps > 0:
-        for i in range(rows):
-            copy_first(matrix[i], cells(stack, (number % steps * rows + i) * columns), columns)
+        _load_matrix(matrix, cells(stack, number % steps * rows * columns), rows, columns)
     return bool(steps > 0)
+
+
+@called
+def _load_matrix(matrix: Floats, source: Floats, rows: int, columns: int) -> None:
+    for i in range(rows):
+        copy_first(matrix[i], onwards(source, i * columns), columns)
 
 
 @inlined

@@ -154,7 +154,7 @@ def _keep_means(work: Workspace, smoother: Smoother, row: FilteredRow, source: i
     row.source = source
 
 
-@inlined
+@called
 def _smooth_block(
     work: Workspace,
     spare: Workspace,

@@ -79,7 +79,7 @@ def _decorrelate(work: Workspace, reading: Floats) -> None:
         sensors.rows[i] = chop(h, size)
 
 
-@inlined
+@called
 def set_accuracy(work: Workspace, accuracy: Floats) -> None:
     """Set the diagonal of R from each reading's standard deviation. That of a missing reading may be NaN."""
     sensors = work.sensors
@@ -90,7 +90,7 @@ def set_accuracy(work: Workspace, accuracy: Floats) -> None:
             sensors.stale = True
 
 
-@inlined
+@called
 def set_regressors(work: Workspace, values: Floats) -> None:
     """Set the last entries of H, those of the regression's coefficients. With a missing reading they may be NaN."""
     sensors, first = work.sensors, work.states - work.regressors

@@ -204,7 +204,7 @@ def _build_subtree(density: Stages, metric: Metric, chain: Chain, memory: Floats
     return GOING
 
 
-@inlined
+@called
 def _transition(density: Stages, metric: Metric, chain: Chain, memory: Floats) -> int:
     """Replace the draw by the next. Return how the trajectory ended."""
     width, step, weight = density.width, chain.step_size, 1.0
