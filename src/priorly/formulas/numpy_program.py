@@ -66,6 +66,8 @@ class NumpyProgram:
         for function, target, operands in self._steps:
             if len(operands) == 2:
                 registers[target] = function(registers[operands[0]], registers[operands[1]])
+            elif len(operands) == 1:
+                registers[target] = function(registers[operands[0]])
             else:
                 registers[target] = function(*map(registers.__getitem__, operands))
         return [registers[output] for output in self._outputs]

@@ -208,12 +208,17 @@ class Node(NDArrayOperatorsMixin):
             raise Untraceable("the length of a loop depends on the actual number")
         return path.setdefault(self.index, False)
 
+    def __neg__(self) -> "Node":
+        return self.tape.operation(Op.NEGATIVE, [self])
+
     __float__ = __int__ = __index__ = __round__ = __hash__ = _refuse
     __add__ = _operator(Op.ADD, NDArrayOperatorsMixin.__add__)
     __sub__ = _operator(Op.SUBTRACT, NDArrayOperatorsMixin.__sub__)
     __mul__ = _operator(Op.MULTIPLY, NDArrayOperatorsMixin.__mul__)
     __truediv__ = _operator(Op.DIVIDE, NDArrayOperatorsMixin.__truediv__)
     __radd__ = _operator(Op.ADD, NDArrayOperatorsMixin.__radd__, reflected=True)
+    __rsub__ = _operator(Op.SUBTRACT, NDArrayOperatorsMixin.__rsub__, reflected=True)
+    __rtruediv__ = _operator(Op.DIVIDE, NDArrayOperatorsMixin.__rtruediv__, reflected=True)
     __rmul__ = _operator(Op.MULTIPLY, NDArrayOperatorsMixin.__rmul__, reflected=True)
 
 

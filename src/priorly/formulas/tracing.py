@@ -94,7 +94,7 @@ class Trace:
         return Program(self.outputs, len(self.inputs))
 
     @cached_property
-    def _in_numpy(self) -> NumpyProgram:
+    def in_numpy(self) -> NumpyProgram:
         return NumpyProgram(self.values)
 
     @cached_property
@@ -117,8 +117,10 @@ class Trace:
             return False
         found = np.empty(expected.shape)
         with np.errstate(all="ignore"):
-            for row, values in zip(found, self._in_numpy(inputs, probes.shared), strict=True):
+            for row, values in zip(found, self.in_numpy(inputs, probes.shared), strict=True):
                 row[:] = values
+            if found.tobytes() == expected.tobytes():  # as is usual, since the operations are the same
+                return True
             size = np.where(np.isfinite(expected), np.abs(expected), 0)
             largest = size.max(axis=1, initial=0, keepdims=True)
             if self.values.calls:
@@ -145,6 +147,7 @@ def trace(
     *,
     branches: bool = False,
     known: Trace | None = None,
+    check_known: bool = False,
     should_warn: Callable[[], bool] = lambda: True,
     new_tape: Callable[[], Tape] | None = None,
 ) -> Trace | None:
@@ -163,7 +166,9 @@ def trace(
         Whether to trace every path through the function's `if`s. Constants are then folded too.
     known
         An earlier trace. If the new one has the same operations, `known` is returned with the programs that it has
-        built, and is not checked again.
+        built.
+    check_known
+        Whether to check it again then, as a tape may suit some probes and not others.
     should_warn
         Asked if tracing fails: whether that slows the function enough for an `UntracedWarning`.
     new_tape
@@ -186,7 +191,9 @@ def trace(
             failure = error.__cause__ or error
             continue
         if known and known.fingerprint == found.fingerprint:
-            return known
+            found = known
+            if not check_known:
+                return found
         batches = probe()
         if batches is not None and all(map(found.agrees_with, batches)):
             return found

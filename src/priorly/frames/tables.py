@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import time
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "n.a.", "\\n", *"-\u2013\u2014?.", "--")
-_PLAIN = (np.ndarray, list, tuple, int, float)  # no frame library has anything to say of these
+_PLAIN = (np.ndarray, list, tuple, int, float, NoneType)  # no frame library has anything to say of these
 
 
 def is_table(data: object) -> bool:
@@ -152,6 +153,8 @@ def wrapped(column: Any) -> Any:
     """Any library's series as a Narwhals series, and anything else as it is."""
     if isinstance(column, _PLAIN):
         return column
+    if isinstance(column, nw.Series):
+        return unpatterned(column)
     arrow = nw.dependencies.get_pyarrow()
     column = arrow.chunked_array([column]) if arrow and isinstance(column, arrow.Array) else column
     series = nw.from_native(column, series_only=True, pass_through=True)

@@ -1,5 +1,7 @@
 """Checking and factoring covariance matrices. Both work on correlations, so no choice of unit matters."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from priorly.aliases import Floats, Mask
@@ -8,6 +10,7 @@ from priorly.errors import InputError
 _SLACK = 1e-9  # asymmetry and negative variance up to this, in correlations, is taken for rounding
 NULL_EIGENVALUE = 1e-14  # an eigenvalue of the correlations up to this is the rounding of 0
 _NULL_PIVOT = 1e-15
+_MOST_REMEMBERED = 64  # variables
 
 
 def correlations(cov: Floats) -> tuple[Floats, Floats]:
@@ -39,7 +42,15 @@ def computed_covariance(cov: Floats, name: str) -> Floats:
     """As `checked_covariance`, for one that a model's function may have computed.
 
     A variance such as 1 - q² may have lost its digits, so it may be short by the rounding of those that it is tied to.
+    A function mostly gives the same one at every call, so the latest few are remembered.
     """
+    check = _remembered_covariance if len(cov) <= _MOST_REMEMBERED else _remembered_covariance.__wrapped__
+    return check(cov.tobytes(), len(cov), name)
+
+
+@lru_cache(maxsize=16)
+def _remembered_covariance(entries: bytes, size: int, name: str) -> Floats:
+    cov = np.frombuffer(entries).reshape(size, size)
     try:
         return checked_covariance(cov, name)[0]
     except InputError:

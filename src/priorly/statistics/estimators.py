@@ -175,10 +175,11 @@ def beta_mle(sample: WeightedSample, start: Floats) -> PointEstimate:
     shapes = start
     for _ in range(_MOST_STEPS):
         gradient = sample.mean_logs - scipy.special.psi(shapes) + scipy.special.psi(shapes.sum())
-        information = np.diag(scipy.special.zeta(2, shapes)) - scipy.special.zeta(2, shapes.sum())
-        if not np.linalg.det(information) > 0:
+        of_a, of_b, of_sum = scipy.special.zeta(2, [*shapes, shapes.sum()]).tolist()  # the trigamma function
+        determinant = of_a * of_b - of_sum * (of_a + of_b)  # of the information
+        if not determinant > 0:
             break
-        inverse = np.linalg.inv(information)
+        inverse = np.array([[of_b - of_sum, of_sum], [of_sum, of_a - of_sum]]) / determinant
         step = inverse @ gradient
         shapes = shapes + step / max(1, *(-2 * step / shapes))
         if (np.abs(step) < 1e-7 * shapes).all():

@@ -12,14 +12,14 @@ from scipy.linalg.blas import dasum  # the sum of the sizes, which is the quicke
 from priorly.aliases import Floats, Indices
 from priorly.errors import InputError, NoSolution
 from priorly.fitting.curves.points import PredictorLayout
-from priorly.formulas.autodiff import derivatives
+from priorly.formulas.autodiff import degrees, derivatives
 from priorly.formulas.differences import adaptive_derivative
 from priorly.formulas.function import FAULTS, refuse_complex
 from priorly.formulas.numpy_program import NumpyProgram
 from priorly.formulas.parsing import Formula, Formulas
 from priorly.formulas.program import Program
 from priorly.formulas.rebinding import UserFunction, frozen_copy
-from priorly.formulas.tape import Call, Node, Tape, Untraceable, flatten, where
+from priorly.formulas.tape import Node, Tape, Untraceable, flatten, where
 from priorly.formulas.tracing import Probes, Trace, trace
 from priorly.summary import listed
 
@@ -118,6 +118,18 @@ class CurveFunction:
         by_each = [adaptive_derivative(partial(varying, k), at, values, sizes) for k, at in enumerate(params)]
         return np.array([*by_each, values])
 
+    def linear_parameters(self, x: Sequence[Floats], params: Params, sizes: Indices | None) -> list[int]:
+        """Some in which it is jointly linear: moving them all leaves their derivatives as they are."""
+        before, linear = self.with_jacobian(x, params, sizes), list[int]()
+        slack = 1e4 * self.derivative_error * np.abs(before).max(axis=1)
+        for k in range(len(params)):
+            tried = [*linear, k]
+            moved = [1.3 * each + 0.1 * (each == 0) if j in tried else each for j, each in enumerate(params)]
+            change = np.abs(self.with_jacobian(x, moved, sizes) - before).max(axis=1)
+            if all(change[j] < slack[j] for j in tried):
+                linear = tried
+        return linear
+
     def with_derivative_in_x(self, x: Floats, params: Params, sizes: Indices | None = None) -> list[Any]:
         """The values, followed by the derivative with respect to the only variable."""
         values = self.values([x], params, sizes)
@@ -133,10 +145,10 @@ class TracedCurve(CurveFunction):
     derivative_error, pointwise = 1e-15, True
 
     def __init__(self, traced: Trace, variables: int) -> None:
-        self.trace = traced
+        self.trace, self._variables = traced, variables
         if traced.values.calls:  # a solver's answers are no smoother than differences are
             self.solves, self.derivative_error = True, CurveFunction.derivative_error
-        self._values = NumpyProgram(traced.values)
+        self._values = traced.in_numpy
         self._with_jacobian = self._with_derivatives(traced.inputs[variables:])
 
     def _with_derivatives(self, inputs: list[Node]) -> NumpyProgram:
@@ -146,6 +158,17 @@ class TracedCurve(CurveFunction):
     @cached_property
     def _with_derivative_in_x(self) -> NumpyProgram:
         return self._with_derivatives(self.trace.inputs[:1])
+
+    @cached_property
+    def _linear_parameters(self) -> list[int]:
+        linear = list[int]()
+        for k in range(self._variables, len(self.trace.inputs)):
+            if degrees(self.trace.outputs, among=[*linear, k]) == [1] == degrees(self.trace.outputs, among=[k]):
+                linear.append(k)
+        return [k - self._variables for k in linear]
+
+    def linear_parameters(self, x: Sequence[Floats], params: Params, sizes: Indices | None) -> list[int]:
+        return self._linear_parameters
 
     def values(self, x: Sequence[Floats], params: Params, sizes: Indices | None = None) -> Floats:
         (values,) = self._values([*x, *_by_point(params, sizes)])
@@ -215,14 +238,10 @@ _latest: dict[Hashable, TracedCurve] = {}
 def trace_curve(call: CurveCall, x: Sequence[Floats], start: Sequence[float], sizes: Indices | None) -> CurveFunction:
     """The curve on a tape, if that gives the function's own answers. `start` has the first group's values."""
 
-    solves = False
-
     def record(f: UserFunction, tape: Tape) -> Trace:
-        nonlocal solves
         tape.of_arrays = True
         inputs = tape.inputs(len(x) + len(start))
         answer = call._replace(f=f)(inputs[: len(x)], inputs[len(x) :])
-        solves = any(isinstance(node.op, Call) for node in tape.nodes)
         return Trace(tape, len(inputs), answer, [answer.item() if isinstance(answer, np.ndarray) else answer])
 
     def one_by_one() -> bool:
@@ -231,9 +250,15 @@ def trace_curve(call: CurveCall, x: Sequence[Floats], start: Sequence[float], si
 
     key = getattr(call.f, "__code__", None) or id(call.f), call.form, call.names, call.responses
     known, call = _latest.get(key), call._replace(f=frozen_copy(call.f))
-    checked = known.trace if known and isinstance(call.f, Formula) else None
-    traced = trace(call.f, record, lambda: _probes(call, x, start, solves), known=checked, should_warn=one_by_one)
-    if known and traced and traced.fingerprint == known.trace.fingerprint:
+    traced = trace(
+        call.f,
+        record,
+        lambda: _probes(call, x, start),
+        known=known.trace if known else None,
+        check_known=not isinstance(call.f, Formula),
+        should_warn=one_by_one,
+    )
+    if known and traced is known.trace:
         return known
     if traced:
         if len(_latest) >= _CACHE_SIZE:
@@ -244,18 +269,22 @@ def trace_curve(call: CurveCall, x: Sequence[Floats], start: Sequence[float], si
     return CurveFunction(call, one_by_one())
 
 
-def _probes(call: CurveCall, x: Sequence[Floats], start: Sequence[float], costly: bool) -> list[Probes] | None:
-    """The function's values at points from end to end of the data, at the start and at parameters beside it.
+def _probes(call: CurveCall, x: Sequence[Floats], start: Sequence[float]) -> list[Probes] | None:
+    """The function's values at points from end to end of the data, for parameters beside the start.
 
-    A start of 0 or 1 can hide a wrong tape: that of b * (x - mean(x)) is always 0, which is right if b is. So it is the
-    start that is left out, for a function that is `costly` to call.
+    A start of 0 or 1 can hide a wrong tape: that of b * (x - mean(x)) is always 0, which is right if b is. So the start
+    itself is tried only if the function is undefined beside it.
     """
-    picks = np.linspace(0, len(x[0]) - 1, _PROBE_POINTS).astype(int)
-    points = [each[picks] for each in x]
-    trials = np.array([[each * 1.013 or 0.37 for each in start], start][: 1 if costly else 2])
-    try:
-        return [Probes([*points, *params], _evaluate_somehow(call, points, params)[0][None]) for params in trials]
-    except FAULTS:
-        raise
-    except Exception:  # if the fault is the function's own, it shows again on all the points
-        return None
+    picks = np.arange(_PROBE_POINTS) * (len(x[0]) - 1) // (_PROBE_POINTS - 1)
+    points, found = [each[picks] for each in x], []
+    for params in [each * 1.013 or 0.37 for each in start], start:
+        try:
+            values = _evaluate_somehow(call, points, params)[0]
+        except FAULTS:
+            raise
+        except Exception:  # if the fault is the function's own, it shows again on all the points
+            return None
+        found.append(Probes([*points, *map(np.float64, params)], values[None]))
+        if dasum(values) < math.inf:
+            break
+    return found

@@ -10,7 +10,7 @@ Bates and Watts (1988), Nonlinear Regression Analysis and Its Applications.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -141,7 +141,7 @@ class CurveProblem(Residuals):
     def _estimate(self, minimum: Minimum, noise: float) -> CurveEstimate:
         """The minimum with its standard errors."""
         error = self.curve.derivative_error
-        qr = minimum.last.qr.holding(minimum.held) if minimum.held.any() else minimum.last.qr
+        qr = minimum.last.qr.holding(minimum.held) if self.box and minimum.held.any() else minimum.last.qr
         norms = np.where(minimum.held | (minimum.last.norms == 0), 1, minimum.last.norms)
         stderr = qr.stderr()
         if not ((stderr > 0) & (stderr * norms < _WELL_DETERMINED / error) & (stderr < LARGEST)).all():
@@ -159,6 +159,8 @@ class CurveProblem(Residuals):
 def _cov(qr: Factorisation, noise: float, stderr: Floats) -> Floats:
     """The covariance, with NaN for the entries on a bound and an infinite variance for undetermined ones."""
     cov = qr.cov() * (noise * noise)
+    if math.isfinite(sum(stderr.tolist())):
+        return cov
     mark_undetermined(cov, np.isinf(stderr))
     held = np.isnan(stderr)
     cov[held] = cov[:, held] = math.nan
@@ -214,26 +216,29 @@ def _warm_start(problem: CurveProblem, start: Floats) -> Floats | None:
         return estimate.values if estimate and estimate.is_determined else None
     if points.x_sd is None:
         return None
-    minimum = replace(problem, points=points._replace(x_sd=None)).minimise(start, Strategy(rough=True))
+    exact_x = replace(problem, points=points._replace(x_sd=None))
+    minimum = exact_x.minimise(start, Strategy(rough=True, rescue=_rescue(exact_x, start)))
     return minimum.values if minimum else None
 
 
 def _strategies(problem: CurveProblem, start: Floats) -> Iterator[Strategy]:
     """The usual search; variable projection; very short first steps; and the usual one without its rescue."""
 
-    def linear_entries() -> Mask:
-        return problem.linear_entries(start) & np.isinf(problem.limits).all(axis=1)
-
-    rescuable = problem.box is None and not problem.layout.per_group
-    yield _USUAL._replace(rescue=linear_entries) if rescuable else _USUAL
-    linear = linear_entries()
+    rescue = _rescue(problem, start)
+    yield _USUAL._replace(rescue=rescue)
+    linear = problem.linear_entries(start) & np.isinf(problem.limits).all(axis=1)
     if linear.all():
         return
     if linear.any():
         yield Strategy(initial_radius=0.5, projected=linear)
     yield Strategy(initial_radius=0.01)
-    if rescuable and linear.any():
+    if rescue and linear.any():
         yield _USUAL
+
+
+def _rescue(problem: CurveProblem, start: Floats) -> Callable[[], Mask] | None:
+    """What finds the entries to solve for if the first step goes wild, unless there are bounds or groups."""
+    return None if problem.box or problem.layout.per_group else partial(problem.linear_entries, start)
 
 
 def _better(problem: CurveProblem, new: CurveEstimate | None, old: CurveEstimate | None) -> CurveEstimate | None:

@@ -78,7 +78,9 @@ class QRFactor:
 
     def holding(self, held: Mask) -> Self:
         """The problem in which these entries of the step stay 0."""
-        return type(self)(self.triangle * np.append(~held, True)).with_diagonal(held.astype(float))
+        triangle = self.triangle.copy()
+        triangle[:, :-1] *= ~held
+        return type(self)(triangle).with_diagonal(held.astype(float))
 
     def dense(self) -> Self:
         return self

@@ -21,6 +21,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import idamax
 
 from priorly.aliases import Floats, Indices, Mask
 from priorly.fitting.curves.curve_function import CurveFunction, Params
@@ -29,9 +30,8 @@ from priorly.fitting.curves.qr import BlockAngularQR, Factorisation, QRFactor
 from priorly.formulas.numpy_program import BLOCK
 
 _FEW = 600  # points, up to which Householder's QR costs no more than the Gram matrix does
-_LINEARITY_POINTS = 100  # about as many are enough to see which parameters are linear
 _MOST_SHIFT_ITERATIONS = 60
-_SHIFT_TOLERANCE = 1e-7  # of a shift, in sds of x, to which the rounding of the slope and of x itself are added
+_SHIFT_TOLERANCE = 1e-6  # of a shift, in sds of x, to which the rounding of the slope and of x itself are added
 _SLACK = 1e-9  # a smaller rise of a point's cost is rounding
 
 
@@ -49,6 +49,8 @@ class EntryLayout:
 
     def params(self, values: Floats) -> Params:
         """The entries by parameter. The numbers are NumPy's, which divide by 0 without an error."""
+        if not self.per_group:
+            return list(values)
         count = len(self.groups)
         return [values[at : at + count] if k in self.per_group else values[at] for k, at in enumerate(self._firsts)]
 
@@ -96,18 +98,8 @@ class Residuals:
         return columns if sd is None else np.multiply(columns, 1 / sd, out=columns)
 
     def linear_entries(self, values: Floats) -> Mask:
-        """Entries in which the curve is jointly linear: moving them all leaves their columns of J as they are."""
-        points, params, linear = self.points, self.layout.params(values), list[int]()
-        if self.curve.pointwise and not self.layout.per_group:
-            points = points.at(slice(None, None, len(points.y) // _LINEARITY_POINTS + 1))
-        before = self.curve.with_jacobian(points.x, params, points.sizes)
-        slack = 1e4 * self.curve.derivative_error * np.abs(before).max(axis=1)
-        for k in range(len(params)):
-            tried = [*linear, k]
-            moved = [1.3 * each + 0.1 * (each == 0) if j in tried else each for j, each in enumerate(params)]
-            change = np.abs(self.curve.with_jacobian(points.x, moved, points.sizes) - before).max(axis=1)
-            if all(change[j] < slack[j] for j in tried):
-                linear = tried
+        """Entries in which the curve is jointly linear."""
+        linear = self.curve.linear_parameters(self.points.x, self.layout.params(values), self.points.sizes)
         names = {self.layout.names[k] for k in linear}
         return np.array([name in names for name in self.layout.owners])
 
@@ -131,6 +123,11 @@ def _gram_matrix(columns: Floats) -> Floats:
     for k, column in enumerate(columns):
         np.dot(columns[k:], column, out=gram[k, k:])
     return gram
+
+
+def _largest(values: Floats) -> float:
+    """The largest size, which BLAS finds among a few values far sooner than NumPy does."""
+    return abs(float(values[idamax(values)]))
 
 
 class _Shifted(NamedTuple):
@@ -160,15 +157,15 @@ def _equivalent_points(curve: CurveFunction, points: Points, params: Params) -> 
     now = shifted(np.zeros(len(y)))
     hessian = 1 + np.square(now.slope * ratio)  # of half the cost, as Gauss-Newton has it
     step, least_hessian = now.downhill / hessian, hessian / 10
-    resolution = 1e-15 * np.abs(x / x_sd).max(initial=0, where=x_sd > 0)
-    tolerance = _SHIFT_TOLERANCE + 1e3 * curve.derivative_error * math.sqrt(now.cost.max()) + resolution
+    resolution = 1e-15 * _largest(x / np.where(x_sd, x_sd, math.inf))
+    tolerance = _SHIFT_TOLERANCE + 1e3 * curve.derivative_error * math.sqrt(_largest(now.cost)) + resolution
     for _ in range(_MOST_SHIFT_ITERATIONS):
-        if not np.abs(step).max() > tolerance:
+        if not _largest(step) > tolerance:
             break
         new = shifted(now.t + step)
         secant_step = new.downhill / np.fmax((now.downhill - new.downhill) / step, least_hessian)
         better = new.cost <= (1 + _SLACK) * now.cost + _SLACK
-        if better.all():
+        if np.count_nonzero(better) == len(better):
             now, step = new, secant_step
         else:
             now, step = _Shifted(*np.where(better, new, now)), np.where(better, secant_step, step / 4)

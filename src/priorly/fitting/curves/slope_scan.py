@@ -24,7 +24,7 @@ def has_wide_x_errors(residuals: Residuals) -> bool:
         return False
     variances = _group_means(residuals, np.square(points.x[0] - _group_means(residuals, points.x[0])))
     counts = len(variances) if points.sizes is None else np.repeat(points.sizes, points.sizes)
-    return bool((np.square(points.x_sd) > _WIDE**2 * counts * variances).any())
+    return np.count_nonzero(np.square(points.x_sd) > _WIDE**2 * counts * variances) > 0
 
 
 def tilted_starts(residuals: Residuals, values: Floats) -> Iterator[Floats]:
@@ -76,5 +76,5 @@ def _group_means(residuals: Residuals, values: Floats) -> Floats:
     """For each point, the mean of the values in its group."""
     sizes = residuals.points.sizes
     if sizes is None:
-        return np.full(len(values), values.mean())
+        return np.full(len(values), values.sum() / len(values))
     return np.repeat(np.add.reduceat(values, sizes.cumsum() - sizes) / sizes, sizes)
