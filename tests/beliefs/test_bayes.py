@@ -12,6 +12,8 @@ from pytest import approx
 from scipy import special, stats
 
 import priorly as pr
+from priorly.beliefs.sensor import batches
+from priorly.beliefs.updating import likelihoods_of
 
 COIN, Z = pr.Table({0: 1, 1: 1}), pr.Normal(0, 1)
 
@@ -303,3 +305,20 @@ def test_a_sampled_joint_prior_is_drawn_afresh_for_many_readings():
 )
 def test_every_continuous_family_can_depend_on_a_parent(family, mean):
     assert pr.joint(b=family, a=pr.Uniform(1, 2)).mean == approx([mean, 1.5], rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("prior", "sensor", "log_density"),
+    [
+        (pr.Normal(5, 3), lambda at: pr.StudentT(4, at, 0.01), lambda x, at: stats.t.logpdf(x, 4, at, 0.01)),
+        (pr.Normal(5, 3), lambda at: pr.Laplace(at, 2), lambda x, at: stats.laplace.logpdf(x, at, 2)),
+        (pr.Normal(30, 9), lambda top: pr.Uniform(0, top), lambda x, top: stats.uniform.logpdf(x, 0, top)),
+        (pr.Gamma(2, 1), lambda k: pr.Weibull(k, 6), lambda x, k: stats.weibull_min.logpdf(x, k, scale=6)),
+    ],
+)
+def test_many_readings_are_summed_to_rounding(prior, sensor, log_density):
+    readings = np.random.default_rng(0).gamma(3, 2, 4000).round(3)
+    states = np.linspace(0.1, 40, 60)
+    (likelihood,) = likelihoods_of(prior, batches(sensor, readings))
+    expected = log_density(readings, states[:, None]).sum(axis=1)
+    np.testing.assert_allclose(likelihood.log_likelihood(states[None]), expected, rtol=1e-12)

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,11 @@ import numpy as np
 from priorly import tasks
 from priorly.aliases import Floats
 from priorly.beliefs.belief import Belief
+from priorly.beliefs.composite import Composite
+from priorly.beliefs.continuous import Continuous
 from priorly.beliefs.counts import Count
 from priorly.beliefs.exact import log_of
+from priorly.beliefs.family import Family
 from priorly.beliefs.from_scipy import as_belief
 from priorly.beliefs.table import Table, as_outcome
 from priorly.errors import InputError
@@ -22,9 +26,11 @@ from priorly.formulas.tape import Node, Untraceable
 from priorly.formulas.tracing import Call, Trace
 from priorly.frames.arrays import as_numbers, is_missing, refuse_infinite
 from priorly.frames.tables import wrapped
+from priorly.statistics.chebyshev import InterpolatedSum
 from priorly.statistics.conditioning import missing_patterns
 
-_BLOCK_CELLS = 1 << 17  # states times readings at a time, which stay in the cache
+_BLOCK_CELLS = 1 << 15  # states times readings at a time, which stay in the cache
+_WORTH_INTERPOLATING = 1000  # distinct readings
 
 SensorFunction = Callable[..., object]  # from a state to the belief about a reading
 Sensors = SensorFunction | Sequence[SensorFunction]  # one for all the readings, or one for each
@@ -144,8 +150,18 @@ class SensorLikelihood:
         with np.errstate(all="ignore"):
             if not self._vectorised:
                 return np.array([self._at_state(state) for state in states.T])
-            blocks = min(states.size * len(self.counts) // _BLOCK_CELLS, states.shape[1]) or 1
+            cells = self._interpolated.size if self._interpolated else len(self.counts)
+            blocks = min(states.size * cells // _BLOCK_CELLS, states.shape[1]) or 1
             return np.concatenate(list(tasks.in_parallel(self._at_once, np.array_split(states, blocks, axis=1))))
+
+    @cached_property
+    def _interpolated(self) -> InterpolatedSum | None:
+        """For many readings of a built-in family. A mixture's or a user's density may have a spike between nodes."""
+        family = self.family
+        is_plain = isinstance(family, Family) and isinstance(family, Continuous) and not isinstance(family, Composite)
+        if is_plain and type(family).__module__.startswith("priorly.") and len(self.counts) > _WORTH_INTERPOLATING:
+            return InterpolatedSum(self.readings, self.counts)
+        return None
 
     def _at_state(self, state: Floats) -> float:
         """By calling the user's function itself."""
@@ -158,6 +174,8 @@ class SensorLikelihood:
         return log_likelihood(as_belief(answer, "what sensor returns"), self.readings, self.counts)
 
     def _at_once(self, states: Floats) -> Floats:
+        if self.trace and self._interpolated:
+            return self._interpolated(self.trace.result._log_densities, self.trace.values(states))
         if self.trace:
             logs = self.trace.result._log_densities(self.trace.values(states), self.readings)
         else:
