@@ -11,7 +11,7 @@ from priorly.beliefs.belief import Belief
 from priorly.beliefs.mixture import Mixture
 from priorly.errors import InputError
 from priorly.fitting.maximum_likelihood import LikelihoodProblem, trial_optimum
-from priorly.fitting.newton import FLAT
+from priorly.fitting.newton import FLAT, Optimum
 from priorly.fitting.protocol import Learnable, LikelihoodFunction, SelfStarting
 from priorly.fitting.rescaling import with_covariances_rescaled
 from priorly.fitting.result import LikelihoodFit
@@ -219,8 +219,10 @@ def _fit_model(make: Make, likelihood: LikelihoodFunction, spec: Specification) 
         problem, *rivals = (LikelihoodProblem(build, likelihood, spec.apply_to(start), spec) for start in starts)
         sample(problem.model(problem.starts))  # the search swallows errors, so let any at the start reach the user
         if rivals and not spec.start:
-            problem = _best_started([problem, *rivals])
-        result = LikelihoodFit(*maximise_with_sharing(with_covariances_rescaled(problem)))
+            problem, trial = _best_started([problem, *rivals])
+        else:
+            problem, trial = with_covariances_rescaled(problem), None
+        result = LikelihoodFit(*maximise_with_sharing(problem, trial))
         screened = likelihood.screened(result.model)
         if screened is None:
             break
@@ -230,11 +232,12 @@ def _fit_model(make: Make, likelihood: LikelihoodFunction, spec: Specification) 
     return result
 
 
-def _best_started(problems: Sequence[LikelihoodProblem]) -> LikelihoodProblem:
-    """Of one problem with various starts, the first that leads as high as any on the data's sample.
+def _best_started(problems: Sequence[LikelihoodProblem]) -> tuple[LikelihoodProblem, Optimum]:
+    """Of one problem with various starts, the first that leads as high as any on the data's sample, and where to.
 
     A search that runs off without converging, as towards a unit root, has to get clearly higher than one that ends.
     """
     optima = [trial_optimum(replace(problem, likelihood=problem.likelihood.sample())) for problem in problems]
     heights = [optimum.value - (0 if optimum.converged else _CLEARLY_HIGHER) for optimum in optima]
-    return next(problem for problem, height in zip(problems, heights, strict=True) if height >= max(heights) - FLAT)
+    best = next(k for k, height in enumerate(heights) if height >= max(heights) - FLAT)
+    return problems[best], optima[best]

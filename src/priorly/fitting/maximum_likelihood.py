@@ -60,7 +60,7 @@ _ROWS_WORTH_THREADS = 50_000
 # With fewer entries than this, differences of the likelihood are quicker than its score, and need no other kernel.
 _ENTRIES_WORTH_A_SCORE = 5
 EXACT_ERROR, _DIFFERENCED_ERROR = 1e-11, 1e-5  # the relative error of the information
-_TRIAL = WITHOUT_ERRORS._replace(iterations=40)
+_TRIAL = WITHOUT_ERRORS._replace(iterations=40, far_off=True)
 _COLLAPSED = 1e-6  # of an entry's first distance from its bound
 _LAST_DIGITS = 1e-13  # a relative change of an entry that should not show in the likelihood
 
@@ -276,13 +276,15 @@ class _UnconstrainedSearch:
         return gradient * first, information * first * first[:, None] - np.diag(gradient * second)
 
     @np.errstate(all="ignore")
-    def run(self, effort: Effort) -> Optimum:
+    def run(self, effort: Effort, trial: Optimum | None = None) -> Optimum:
+        """From the start, or from where a `trial` from that same start has converged."""
         if self.problem.likelihood.noisy:
             return maximise_noisy(self.objective, self.origin)
         across_kinks = self.problem.kinked and maximise_across_kinks(self.objective, self.origin, effort)
         if across_kinks:
             return across_kinks
-        optimum = maximise(self.objective, self.origin, self.exact, effort, self.gradients)
+        origin = trial.position if trial and trial.converged else self.origin
+        optimum = maximise(self.objective, origin, self.exact, effort, self.gradients)
         if not optimum.converged or (optimum.cramped and effort is THOROUGH):
             return boundary_optimum(self.objective, optimum, effort)
         if effort is BRIEF or self.gradients or not has_a_ridge(optimum.information):
@@ -307,18 +309,24 @@ def profile_search(problem: LikelihoodProblem, start: Floats, free: Indices) -> 
     return search.values(optimum.position), optimum.value
 
 
-def maximise_likelihood(problem: LikelihoodProblem) -> ParameterEstimate:
-    """The maximum that lies uphill of the problem's starts. For long data, a subsample gives better starts first."""
+def maximise_likelihood(problem: LikelihoodProblem, trial: Optimum | None = None) -> ParameterEstimate:
+    """The maximum that lies uphill of the problem's starts. For long data, a subsample gives better starts first.
+
+    The search carries on from the `trial_optimum` of that subsample, if it is given.
+    """
     sample = problem.likelihood.sample()
     if sample is not problem.likelihood:
-        problem = problem.restarted(maximise_likelihood(replace(problem, likelihood=sample)))
-    return _checked_for_a_pole(problem, maximise_over(problem, np.arange(len(problem.limits))))
+        problem = problem.restarted(maximise_likelihood(replace(problem, likelihood=sample), trial))
+        trial = None
+    return _checked_for_a_pole(problem, maximise_over(problem, np.arange(len(problem.limits)), trial=trial))
 
 
-def maximise_over(problem: LikelihoodProblem, free: Indices, effort: Effort = THOROUGH) -> ParameterEstimate:
+def maximise_over(
+    problem: LikelihoodProblem, free: Indices, effort: Effort = THOROUGH, trial: Optimum | None = None
+) -> ParameterEstimate:
     """The maximum over the `free` entries. The others stay at their starts, and have no error."""
     search = _UnconstrainedSearch(problem, problem.starts, free)
-    position, best, information, converged, _ = search.run(effort)
+    position, best, information, converged, _ = search.run(effort, trial)
     factors, slopes, _ = search.transform(position)
     on_bound = np.isnan(information.diagonal()) & converged
     for i, coordinate in enumerate(search.coordinates):

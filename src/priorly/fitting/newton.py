@@ -5,7 +5,9 @@
 f is the `objective`, x the `position`, g the `gradient`, and I the `information`: minus the Hessian. Where I is not
 positive definite, its eigenvalues are replaced by their sizes, so that the step still leads uphill. The derivatives are
 exact or else central differences. Where only g is exact, I is found from differences of g, and between two such costly
-steps come quasi-Newton steps, which update it by the BFGS formula. Nocedal and Wright (2006), Numerical Optimization.
+steps come quasi-Newton steps, which update it by the BFGS formula. A search from far off takes such steps with g by
+forward differences too, once f is concave, so that it keeps to Newton's own peak.
+Nocedal and Wright (2006), Numerical Optimization.
 
 A maximum may lie on the boundary of the likelihood's domain, as where a distribution's range starts at the least
 reading. Newton's method stalls at the first such boundary that it meets, so the Nelder-Mead simplex takes over.
@@ -18,6 +20,7 @@ take longer than a whole small fit.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -75,6 +78,7 @@ class Effort(NamedTuple):
     evaluations: int  # by one simplex, for each parameter
     resolution: float  # of the simplex
     informed: bool = True  # the information at the maximum is wanted, so quasi-Newton steps cannot end the search
+    far_off: bool = False  # the start is, so that quasi-Newton steps pay even where their gradients are differences
 
 
 THOROUGH = Effort(100, 16, 3, 500, 1e-10)
@@ -122,8 +126,11 @@ def maximise(
         found = line_search(objective, position, step, value - slack, 1 if final else _MOST_BACKTRACKS)
         if found:
             final = final or (found.value - value < TOLERANCE / 100 and predicted < 2 * _NEGLIGIBLE_GAIN)
-            if gradients and not final:
-                found, settled = _quasi_newton(objective, gradients, found, position, (gradient, information))
+            differenced = effort.far_off and not (exact or gradients or cramped) and _is_concave(information)
+            if (gradients or differenced) and not final:
+                left -= _QUASI_ROUND - 1 if differenced else 0
+                gradient_at = partial(_gradient_at, objective, gradients, widths)
+                found, settled = _quasi_newton(objective, gradient_at, found, position, (gradient, information))
                 if settled and not effort.informed:
                     return Optimum(*found, information, True)
             position, value = found
@@ -148,8 +155,20 @@ def line_search(objective: Objective, position: Floats, step: Floats, floor: flo
     return None
 
 
+def _is_concave(information: Floats) -> bool:
+    return bool(_scaled_eigenvectors(information)[0].min() > 0)
+
+
+def _gradient_at(objective: Objective, gradients: Gradients | None, widths: Floats, point: Point) -> Floats:
+    """The exact gradient, or else forward differences. `widths` are those that would suit central ones."""
+    if gradients:
+        return next(iter(gradients([point.position])))
+    steps = _GRADIENT_NARROWING * widths
+    return (np.array([*objective(list(point.position + np.diag(steps)))]) - point.value) / steps
+
+
 def _quasi_newton(
-    objective: Objective, gradients: Gradients, point: Point, before: Floats, derivatives: Derivatives
+    objective: Objective, gradient_at: Callable[[Point], Floats], point: Point, before: Floats, derivatives: Derivatives
 ) -> tuple[Point, bool]:
     """Carry on from a Newton step, which led to `point` from the position `before` with these `derivatives`.
 
@@ -164,13 +183,15 @@ def _quasi_newton(
     root = directions * scales[:, None] * np.sqrt(np.abs(eigenvalues))
     information = root @ root.T
     for _ in range(_QUASI_STEPS * len(before)):
-        (gradient,) = gradients([point.position])
+        gradient = gradient_at(point)
         if not np.isfinite(gradient).all():
             break
         move, fall = point.position - before, gradient_before - gradient
         foretold = information @ move
         if fall @ move > 0 and foretold @ move > 0:
             information += np.outer(fall, fall) / (fall @ move) - np.outer(foretold, foretold) / (foretold @ move)
+        if not np.isfinite(information).all():
+            break
         step = _quasi_newton_step(gradient, information)
         if gradient @ step / 2 < _LEAST_QUASI_GAIN + _ROUNDING * abs(point.value) / 100:
             return point, True

@@ -6,14 +6,17 @@ from typing import Any
 
 from priorly.fitting.estimate import ParameterEstimate
 from priorly.fitting.maximum_likelihood import LikelihoodProblem, maximise_likelihood
+from priorly.fitting.newton import Optimum
 from priorly.statistics.tails import chi2_tail
 
 SHARING_LEVEL = 1e-3  # the axes share a parameter unless a likelihood-ratio test rejects that at this level
 
 
-def maximise_with_sharing(problem: LikelihoodProblem) -> tuple[LikelihoodProblem, ParameterEstimate]:
+def maximise_with_sharing(
+    problem: LikelihoodProblem, trial: Optimum | None
+) -> tuple[LikelihoodProblem, ParameterEstimate]:
     """The maximum, with as many parameters shared between a model's axes as a likelihood-ratio test allows."""
-    separate = maximise_likelihood(problem)
+    separate = maximise_likelihood(problem, trial)
     by_axis = [name for name, each in problem.parameters.items() if each.form == "axes" and len(each.starts) > 1]
     prior_names: Any = getattr(problem.spec.priors, "names", problem.spec.priors) or ()
     if not by_axis or any(label.startswith(f"{name}[") for label in prior_names for name in by_axis):

@@ -24,7 +24,7 @@ def has_wide_x_errors(residuals: Residuals) -> bool:
         return False
     variances = _group_means(residuals, np.square(points.x[0] - _group_means(residuals, points.x[0])))
     counts = len(variances) if points.sizes is None else np.repeat(points.sizes, points.sizes)
-    return np.count_nonzero(np.square(points.x_sd) > _WIDE**2 * counts * variances) > 0
+    return bool(np.count_nonzero(np.square(points.x_sd) > _WIDE**2 * counts * variances))
 
 
 def tilted_starts(residuals: Residuals, values: Floats) -> Iterator[Floats]:

@@ -190,8 +190,8 @@ def _stationary_root(phi: Floats, theta: Floats, states: int) -> Floats:
     power, loadings = _companion(phi, states), _shifted(theta, 1, states)
     cov = loadings.T @ loadings
     for _ in range(_MOST_DOUBLINGS):
-        cov += power @ cov @ power.T
-        power = power @ power
-        if np.abs(power).max() < _DIED_AWAY:
+        cov += power.dot(cov).dot(power.T)
+        power = power.dot(power)
+        if np.vdot(power, power) < _DIED_AWAY**2:
             return square_root(cov)
     raise InputError("the autoregression is too near a root of 1 to be stationary; such a root belongs in d or D")
