@@ -209,3 +209,17 @@ def test_more_states_than_the_data_show_are_a_concern():
 def test_bad_input_is_named(data, options, message):
     with pytest.raises(pr.InputError, match=message):
         learn(data, **options)
+
+
+def test_an_entry_on_its_bound_gets_its_profile_interval():
+    """The states are plain to see, so each profile is that of no events in 100 rows, or of one first row."""
+    fit = learn(([0] * 50 + [30] * 50 + [200] * 50) * 2, 3, family=pr.Poisson)
+    cutoff = 1.959964**2 / 2
+    assert fit.interval("rate[0]") == approx((0, cutoff / 100), rel=1e-3)
+    assert fit.interval("transition[0,2]") == approx((0, 1 - np.exp(-cutoff / 100)), rel=1e-3)
+    assert fit.interval("initial[0]") == approx((np.exp(-cutoff), 1), rel=1e-3)
+
+
+def test_a_chance_that_was_ruled_out_has_no_doubt():
+    fit = learn(READINGS, start={"transition": [[0.9, 0.1], [0, 1]]})
+    assert (fit.interval("transition[1,0]"), fit.interval("transition[1,1]")) == ((0, 0), (1, 1))

@@ -22,6 +22,7 @@ from priorly.fitting.regimes import search
 from priorly.fitting.regimes.baum_welch import CHAIN, BaumWelch, Expected, penalty
 from priorly.fitting.regimes.chances import NEVER
 from priorly.fitting.regimes.emissions import Theta
+from priorly.fitting.regimes.profile import HeldEntry
 from priorly.fitting.result import NOT_CONVERGED
 from priorly.fitting.specification import Make, Specification
 from priorly.frames.arrays import probability
@@ -84,6 +85,8 @@ class RegimeFit(LearnedFit):
     def interval(self, name: str | Callable[..., float], level: float = 0.95) -> tuple[float, float]:
         """The Wald interval of one entry: on the log odds of a chance, and on the logarithm of what is positive.
 
+        An entry on its bound, such as a rate of 0 or a move that was never made, gets its profile interval.
+
         Parameters
         ----------
         name : str or function
@@ -94,7 +97,7 @@ class RegimeFit(LearnedFit):
         Returns
         -------
         low, high : float
-            The entry's own bounds, if it has no standard error.
+            An end that the data do not set is the entry's bound.
 
         Examples
         --------
@@ -107,7 +110,11 @@ class RegimeFit(LearnedFit):
             return super().interval(name, level)
         entry = self._problem.labels.index(name)
         value, (low, high) = float(self._estimate.values[entry]), self._problem.limits[entry].tolist()
-        reach = normal_critical_value(1 - probability(level, "level")) * float(self._estimate.stderr[entry])
+        critical = normal_critical_value(1 - probability(level, "level"))
+        reach = critical * float(self._estimate.stderr[entry])
+        if math.isnan(reach) and low > -math.inf:
+            held = HeldEntry.numbered(self._chain, self._theta, entry)
+            return held.end(low, critical**2 / 2), held.end(high, critical**2 / 2)
         if not math.isfinite(reach):
             return low, high
         if low == -math.inf:
