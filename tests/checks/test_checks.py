@@ -1,6 +1,7 @@
 """The checks of independence and of the i.i.d. assumption, and `priorly describe`."""
 
 import json
+import tracemalloc
 from datetime import date, timedelta
 
 import numpy as np
@@ -344,3 +345,16 @@ def test_a_masked_cell_in_a_list_is_a_blank_and_not_a_label():
     labels = np.ma.array(["a", "b", "a", "b"] * 10, mask=[0, 0, 1, 0] * 10)
     others = ["x", "y"] * 20
     assert str(pr.check_independence(list(labels), others)) == str(pr.check_independence(labels.tolist(), others))
+
+
+@pytest.mark.parametrize("kind", ["booleans", "categories", "categories with blanks"])
+def test_columns_of_one_byte_a_row_take_little_more_memory_than_twice_their_own(kind, rng):
+    codes = rng.integers(-1 if "blanks" in kind else 0, 30, size=(3, 2_000_000), dtype=np.int8) // 10
+    columns = codes > 0 if kind == "booleans" else [pd.Categorical.from_codes(each, [*"abc"]) for each in codes]
+    pr.check_independence(*(each[:3000] for each in columns))
+    for count in 2, 3:
+        tracemalloc.start()
+        pr.check_independence(*columns[:count])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 2.2 * codes[:count].nbytes

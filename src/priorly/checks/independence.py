@@ -12,7 +12,7 @@ from priorly.checks.verdicts import FEWEST, LEVEL, spelt_pvalue
 from priorly.frames.arrays import generator
 from priorly.frames.tables import ColumnSource, is_table, series_name
 from priorly.frames.variables import Variable, complete_rows, read_column, read_variable
-from priorly.statistics.codes import crossed, crosstab, narrow_ranks, totals
+from priorly.statistics.codes import code_count, crossed, crosstab, narrow_ranks, totals
 from priorly.statistics.contingency import Association, RandomTables, independence_test, stratified_test
 from priorly.statistics.moments import spread_evenly
 from priorly.statistics.partialling import spline_fit, standardised, stratify
@@ -106,7 +106,7 @@ def check_independence(a: object, b: object, given: object = None, rng: Seed = 0
     """
     random = generator(rng)
     variables = [read_variable(a, "a"), read_variable(b, "b"), *([] if given is None else _read_given(given))]
-    variables = _without_blanks(variables)
+    _drop_blanks(variables)
     pair, others, count = variables[:2], variables[2:], len(variables[0])
     names = series_name(a) or "a", series_name(b) or "b"
     held = ConditionalTest(pair, others) if others else None
@@ -120,9 +120,12 @@ def check_independence(a: object, b: object, given: object = None, rng: Seed = 0
     return IndependenceCheck(found.pvalue, found.strength, method, count, concerns, names, pictured)
 
 
-def _without_blanks(variables: list[Variable]) -> list[Variable]:
+def _drop_blanks(variables: list[Variable]) -> None:
+    """In place, so that only one column at a time is held twice."""
     complete = complete_rows(variables)
-    return variables if complete.all() else [each.take(complete) for each in variables]
+    if not complete.all():
+        for k in range(len(variables)):
+            variables[k] = variables[k].take(complete)
 
 
 class ConditionalTest:
@@ -154,7 +157,8 @@ class ConditionalTest:
         of_strata = np.zeros(strata, int)
         of_strata[self.strata] = regions
         margins = crosstab(self.strata, first, (strata, rows)), crosstab(self.strata, second, (strata, columns))
-        cells = first.astype(np.min_scalar_type(rows * columns)) * columns + second
+        cells = np.multiply(first, columns, dtype=np.min_scalar_type(rows * columns), casting="unsafe")
+        np.add(cells, second, out=cells, casting="unsafe")
         counts = crosstab(regions, cells, (kept, rows * columns)).reshape(-1, rows, columns)
         numeric = self._pair[0].labels is None, self._pair[1].labels is None
         return stratified_test(counts, RandomTables(*margins, of_strata), numeric, rng)
@@ -169,11 +173,11 @@ class ConditionalTest:
 
     def _bins(self, variable: Variable) -> Indices:
         """Each row's place along one side of the tables."""
+        places = _places(variable)
         if variable.labels is None:
-            return (midranks_within(self._regions, dense_ranks(variable.values)) * _BINS).astype(np.uint8)
-        return narrow_ranks(variable.values) % max(
-            _BINS, min(_MOST_LABELS, _MOST_MARGIN_CELLS // (int(self.strata.max()) + 1))
-        )
+            return _rank_bins(self._regions, places)
+        most = max(_BINS, min(_MOST_LABELS, _MOST_MARGIN_CELLS // code_count(self.strata)))
+        return places % most if places.max() >= most else places
 
     def _fit(self, targets: Floats, robust: bool) -> Floats:
         return spline_fit(targets, [each.values for each in self.numbers], self._groups, robust)
@@ -196,7 +200,7 @@ def _exact_groups(given: list[Variable]) -> tuple[Indices, list[Variable]]:
 
     All can be, if nearly every row has two others with just the same values.
     """
-    by_all: Indices = np.zeros(len(given[0]), np.uint8)
+    by_all: Indices = np.broadcast_to(np.uint8(0), len(given[0]))
     by_discrete = by_all
     numbers = []
     for variable in given:
@@ -212,7 +216,18 @@ def _exact_groups(given: list[Variable]) -> tuple[Indices, list[Variable]]:
 
 def _places(variable: Variable) -> Indices:
     """Each row's place among the distinct values. Floats are mostly distinct, and for those one sort is quicker."""
-    return dense_ranks(variable.values) if variable.values.dtype.kind == "f" else narrow_ranks(variable.values)
+    values = variable.values
+    return dense_ranks(values) if values.dtype.kind == "f" else narrow_ranks(values, copy=False)
+
+
+def _rank_bins(regions: Indices, places: Indices) -> Indices:
+    """The bin of each row's midrank within its region. A few distinct values are ranked by their table of counts."""
+    shape = code_count(regions), code_count(places)
+    if math.prod(shape) > _MOST_TABLE_CELLS:
+        return (midranks_within(regions, places) * _BINS).astype(np.uint8)
+    counts = crosstab(regions, places, shape)
+    midranks = (counts.cumsum(axis=1) - counts / 2) / counts.sum(axis=1, keepdims=True)
+    return (midranks * _BINS).astype(np.uint8)[regions, places]
 
 
 def _is_continuous(variable: Variable) -> bool:
@@ -242,7 +257,7 @@ def _method(pair: list[Variable], found: Association, held: ConditionalTest | No
 def _unconditional_test(pair: list[Variable], rng: np.random.Generator) -> Association:
     count = len(pair[0])
     bins = next(bins for fewest, bins in _BINS_FROM_ROWS.items() if count >= fewest)
-    codes = [quantile_bins(each.values, bins) if each.labels is None else narrow_ranks(each.values) for each in pair]
+    codes = [quantile_bins(each.values, bins) if each.labels is None else _places(each) for each in pair]
     widths = [int(each.max()) + 1 for each in codes]
     # Past so many cells, labels share them. That weakens a link between the labels, and never makes one.
     most_cells = max(2**16, min(count, 2**20))

@@ -5,7 +5,6 @@ import numbers
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -39,7 +38,14 @@ class Variable:
         return len(self.values)
 
     def take(self, rows: Indices | Mask) -> "Variable":
-        return replace(self, values=self.values[rows], blank=self.blank[rows])
+        blank = self.blank[rows]
+        blank = blank if blank.any() else no_blanks(len(blank))
+        return replace(self, values=self.values[rows], blank=blank)
+
+
+def no_blanks(count: int) -> Mask:
+    """The mask of a column that is filled in, which takes no memory."""
+    return np.broadcast_to(False, count)
 
 
 def read_variable(values: object, name: str) -> Variable:
@@ -66,7 +72,7 @@ def as_series(column: object) -> Any:
     """A library's column as a Narwhals series, or as the NumPy array that holds it. Anything else stays as it is."""
     pandas = nw.dependencies.get_pandas()
     if pandas and isinstance(column, (pandas.Index, pandas.api.extensions.ExtensionArray)) and column.ndim == 1:
-        column = pandas.Series(column)
+        column = pandas.Series(column, copy=False)
     if pandas and isinstance(column, pandas.Series) and column.dtype in (np.float64, np.int64):
         return column.to_numpy()
     return wrapped(column)
@@ -92,10 +98,12 @@ def complete_rows(variables: Sequence[Variable]) -> Mask:
             raise InputError(f"{first.name} has {len(first):,} rows, but {other.name} has {len(other):,}")
         if other.blank.all():
             raise InputError(f"{other.name} has no values")
-    blank = reduce(np.logical_or, (each.blank for each in variables))
+    blank = np.zeros(len(first), bool)
+    for each in variables:
+        blank |= each.blank
     if blank.all():
         raise InputError(f"no row has a value in all of {', '.join(each.name for each in variables)}")
-    return ~blank
+    return np.logical_not(blank, out=blank)
 
 
 def _all_numbers(cells: Iterable[object]) -> bool:
@@ -110,7 +118,7 @@ def _all_text(cells: list[object]) -> bool:
 
 def _numbers(values: np.ndarray, name: str) -> Variable:
     refuse_infinite(values, name)
-    return Variable(name, values, np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), bool))
+    return Variable(name, values, np.isnan(values) if values.dtype.kind == "f" else no_blanks(len(values)))
 
 
 def _read_series(column: "nw.Series[Any]", name: str) -> Variable:
@@ -119,8 +127,9 @@ def _read_series(column: "nw.Series[Any]", name: str) -> Variable:
     if kind.is_float() or kind in (nw.Decimal, nw.Int128, nw.UInt128):
         return _numbers(column_numbers(column, name), name)
     if kind.is_integer() or kind == nw.Boolean:  # kept whole, since floats would tie the largest
-        if kind != nw.Boolean and not column.null_count():
-            return _numbers(column.to_numpy(), name)
+        if not column.null_count():
+            values = column.to_numpy()
+            return _numbers(values.astype(bool, copy=False) if kind == nw.Boolean else values, name)
         filled = column.fill_null(False if kind == nw.Boolean else 0).to_numpy()
         return Variable(name, filled.astype(bool) if kind == nw.Boolean else filled, column.is_null().to_numpy())
     if kind in (nw.Datetime, nw.Duration) and of_pandas:
@@ -128,15 +137,14 @@ def _read_series(column: "nw.Series[Any]", name: str) -> Variable:
     if of_pandas and column.to_native().dtype != "category" and kind in (nw.Categorical, nw.Enum):
         return _read_series(wrapped(column.to_native().array.__arrow_array__()), name)
     if kind == nw.Enum and of_pandas:
-        categories = column.to_native().cat
-        codes = categories.codes.to_numpy()
-        return Variable(name, np.maximum(codes, 0), codes < 0, list(map(str, categories.categories)), declared=True)
+        categories = column.to_native().array
+        return _coded(categories.codes, list(map(str, categories.categories)), name, declared=True)
     if kind == nw.Object or is_mixed(column):
         return read_variable(column.to_list(), name)
     if kind == nw.String and len(column) <= _SHORT:
         return _read_cells(column.to_list(), name)
     if kind == nw.Categorical and of_pandas:
-        return _read_categories(column.to_native().cat, name)
+        return _read_categories(column.to_native().array, name)
     found = _read_polars(as_polars(column), name)
     return _in_declared_order(found, column) if nw.is_ordered_categorical(column) else found
 
@@ -174,11 +182,17 @@ def _read_cells(cells: list[Any], name: str) -> Variable:
 
 def _read_categories(column: Any, name: str) -> Variable:
     """Those of pandas that are in use. A blank has the code -1, and so takes the last of the cells."""
-    codes, cells = column.codes.to_numpy(), np.array([*map(str, column.categories), None], object)
+    codes, cells = column.codes, np.array([*map(str, column.categories), None], object)
     unused = np.ones(len(cells), bool)
     unused[codes] = False
     cells[unused] = None
-    return _read_cells(cells.tolist(), name).take(codes)
+    found = _read_cells(cells.tolist(), name)
+    return _coded(codes, found.labels, name) if found.labels == cells[:-1].tolist() else found.take(codes)
+
+
+def _coded(codes: Indices, labels: list[Any] | None, name: str, declared: bool = False) -> Variable:
+    """Labels by pandas' own codes."""
+    return Variable(name, codes, codes < 0 if codes.min(initial=0) < 0 else no_blanks(len(codes)), labels, declared)
 
 
 def _read_text(array: np.ndarray, name: str) -> Variable:
@@ -206,7 +220,7 @@ def _labels(column: "pl.Series", name: str) -> Variable:
     labels = _as_labels(text.unique().sort().to_list())
     codes = text.cast(pl.Enum(labels), strict=False).to_physical()
     if not codes.has_nulls():
-        return Variable(name, codes.to_numpy(), np.zeros(len(codes), bool), labels)
+        return Variable(name, codes.to_numpy(), no_blanks(len(codes)), labels)
     return Variable(name, codes.fill_null(0).to_numpy(), codes.is_null().to_numpy(), labels)
 
 
@@ -215,5 +229,5 @@ def _in_declared_order(found: Variable, column: "nw.Series[Any]") -> Variable:
     declared = kind.categories if isinstance(kind, nw.Enum) else column.to_arrow().dictionary.drop_null().to_pylist()
     order = as_polars(declared).cast(str).to_list()
     places = {label: place for place, label in enumerate(order)}
-    moved = np.array([places[label] for label in found.labels or ()] or [0])
+    moved = np.array([places[label] for label in found.labels or ()] or [0], np.min_scalar_type(len(order)))
     return replace(found, values=moved[found.values], labels=order, declared=True)

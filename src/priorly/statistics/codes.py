@@ -21,8 +21,11 @@ def code_count(codes: Indices) -> int:
     return int(codes.max()) + 1
 
 
-def narrow_ranks(values: np.ndarray) -> Indices:
-    """`dense_ranks`, in the narrowest type if there are many values, and without its copies of them."""
+def narrow_ranks(values: np.ndarray, copy: bool = True) -> Indices:
+    """`dense_ranks`, in the narrowest type if there are many values, and without its copies of them.
+
+    Unless a `copy` is asked for, values that are such ranks already are given back.
+    """
     if len(values) <= _FEWEST_IN_PIECE:
         return dense_ranks(values)
     if values.dtype.kind in "iub" and int(values.max()) - int(values.min()) < len(values):
@@ -32,6 +35,8 @@ def narrow_ranks(values: np.ndarray) -> Indices:
         for piece in pieces(len(values)):
             is_present[np.subtract(places[piece], least, dtype=np.intp, casting="unsafe")] = True
         table = np.cumsum(is_present, dtype=np.min_scalar_type(np.count_nonzero(is_present))) - 1
+        if not copy and least == 0 and is_present.all() and places.itemsize == table.itemsize:
+            return places.view(table.dtype)
         ranks = np.empty(len(values), table.dtype)
         for piece in pieces(len(values)):
             ranks[piece] = table.take(np.subtract(places[piece], least, dtype=np.intp, casting="unsafe"))
@@ -51,7 +56,7 @@ def crossed(first: Indices, second: Indices) -> Indices:
     both = first.astype(np.min_scalar_type(code_count(first) * count))
     both *= count
     both += second.astype(both.dtype, copy=False)
-    return narrow_ranks(both)
+    return narrow_ranks(both, copy=False)
 
 
 def totals(codes: Indices, values: Floats | None = None) -> Floats:

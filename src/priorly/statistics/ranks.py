@@ -30,7 +30,7 @@ def _lower_edges(ordered: np.ndarray, most: int) -> np.ndarray:
     if (ordered[quarter_bin:] != ordered[:-quarter_bin]).all():  # no run of ties takes much of a bin
         return ordered[np.arange(1, bins) * count // bins]
     # A run of ties counts by its square root, so that a mass of zeros leaves bins for the other values.
-    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    starts = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, [count]])
     weights = np.sqrt(starts[1:] - starts[:-1])
     reached = np.cumsum(weights)
     places = ((reached - weights / 2) * (most / reached[-1])).astype(int)
