@@ -1,6 +1,7 @@
 """Rankings against closed forms, a general optimiser and simulated truths."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from scipy import optimize, special
 
 import priorly as pr
 from priorly.formulas.differences import gradient_and_hessian
-from priorly.workflows.preferences import bradley_terry
+from priorly.workflows.preferences import information
 
 STRENGTHS = np.array([0.9, 0.3, -0.2, -1.0])
 NAMES = np.array(list("wxyz"))
@@ -69,13 +70,27 @@ def test_intervals_hold_the_strengths_and_each_judges_lean():
 def test_sparse_and_dense_algebra_agree(judge, monkeypatch):
     table = duels(np.random.default_rng(1), 200, [0, 1, 0.5])
     dense = pr.rank(table, judge=judge)
-    monkeypatch.setattr(bradley_terry, "_MOST_DENSE", 0)
+    monkeypatch.setattr(information, "_MOST_DENSE", 0)
     assert repr(pr.rank(table, judge=judge)) == repr(dense)
 
 
 def test_judges_of_two_comparisons_each_do_not_stretch_the_strengths():
     result = pr.rank(duels(np.random.default_rng(2), 6000, [0.3] * 3000), judge="judge")
     assert result.difference("w", "z").mean == approx(1.9, abs=0.15)
+
+
+def test_many_judges_take_little_memory():
+    rng, rows = np.random.default_rng(0), 200_000
+    sizes = {"first": 100, "second": 100, "judge": 10_000, "question": 50_000}
+    table = {name: rng.integers(size, size=rows) for name, size in sizes.items()}
+    table["winner"] = np.where(rng.random(rows) < 0.6, table["first"], table["second"])
+    pr.rank({name: column[:3000] for name, column in table.items()}, judge="judge", question="question")
+    tracemalloc.start()
+    result = pr.rank(table, judge="judge", question="question")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 8 * rows * len(table)
+    assert result.judges["lean"].mean() == approx(np.log(0.6 / 0.4), abs=0.02)
 
 
 def test_copies_of_a_comparison_on_one_question_add_nothing():

@@ -9,26 +9,22 @@ Davidson (1970), On Extending the Bradley-Terry Model to Accommodate Ties in Pai
 Davidson and Beaver (1977), On Extending the Bradley-Terry Model to Incorporate Within-Pair Order Effects.
 """
 
-import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import inv
-from scipy.sparse.linalg import cg
 from scipy.special import chdtrc
 
 from priorly.aliases import Floats, Indices
 from priorly.fitting.newton import THOROUGH, Optimum, maximise
 from priorly.frames.grouping import factorize
-from priorly.workflows.preferences.comparisons import FIRST, SECOND, TIE, Comparisons
+from priorly.workflows.preferences.comparisons import FIRST, SECOND, TIE, Cells, Comparisons, whole_runs
+from priorly.workflows.preferences.information import Information, quadratic_forms
 
 _PRIOR_SD = 2.5  # in log odds: of the lean, and of strengths that would otherwise be infinite
 _TIE_PRIOR_SD = 10.0
-_STEP_TOLERANCE = 1e-7  # relative, of conjugate gradients
-_BLOCK = 1 << 20  # cells of a dense matrix that are worked on at once
-_MOST_DENSE = 50_000  # entries of a design matrix, up to which sparse arrays cost more than they save
 _LEAST_INFORMATION = 1.25  # of a pair whose fit is judged: that of five even comparisons
 _MISFIT_PVALUE, _MISFIT_RATIO = 1e-3, 2.0
 
@@ -47,72 +43,77 @@ class _Likelihood:
     """The log posterior of the vector (strengths, lean, η, own), under independent normal priors about 0."""
 
     def __init__(self, comparisons: Comparisons, leaning: bool, judges: int, separated: bool) -> None:
-        cells, items = comparisons.cells, len(comparisons.items)
-        self.counts, self.totals = cells.counts, cells.counts.sum(axis=0)
+        pairs, items = comparisons.pairs, len(comparisons.items)
+        self.cells, self.leaning, self.judges = comparisons.cells if judges else pairs, leaning, judges
         self.lean, self.tie, self.own = items, items + 1, slice(items + 2, None)  # places in the vector
-        self.tie_offset = 0.0 if self.counts[TIE].any() else -np.inf
+        self.tie_offset = 0.0 if pairs.counts[TIE].any() else -np.inf
         self.precision = np.zeros(items + 2 + judges)
         self.precision[[self.lean, self.tie]] = _PRIOR_SD**-2, _TIE_PRIOR_SD**-2
         if separated:
             self.precision[:items] = _PRIOR_SD**-2
         else:  # only differences are determined, so this fixes the origin and nothing else
-            self.precision[np.bincount(cells.first, self.totals).argmax()] = 1.0
-        places = [cells.first, cells.second, np.full_like(cells.first, self.lean), items + 2 + cells.judge]
-        terms = 4 if judges else 3 if leaning else 2
-        columns = np.stack(places[:terms], axis=1, dtype=np.int32).ravel()
-        signs = np.tile([1.0, -1.0, 1.0, 1.0][:terms], len(self.totals))
-        starts = np.arange(0, len(signs) + 1, terms, dtype=np.int32)
-        self.design = sparse.csr_array((signs, columns, starts), shape=(len(self.totals), len(self.precision)))
-        self.dense = math.prod(self.design.shape) <= _MOST_DENSE
-        if self.dense:
-            self.design = self.design.toarray()
+            self.precision[np.bincount(pairs.first, pairs.counts.sum(axis=0)).argmax()] = 1.0
 
-    def log_chances(self, x: Floats) -> Floats:
+    def log_chances(self, x: Floats, cells: Cells) -> Floats:
         """Of each outcome in each cell, as (outcomes, cells)."""
-        half = self.design @ x / 2
-        logs = np.array([half, np.full_like(half, x[self.tie] + self.tie_offset), -half])
+        d = x.take(cells.first) - x.take(cells.second) + x[self.lean]
+        if self.judges:
+            d += x[self.own].take(cells.judge)
+        logs = np.array([d / 2, np.full_like(d, x[self.tie] + self.tie_offset), -d / 2])
         logs -= logs.max(axis=0)
         logs -= np.log(np.exp(logs).sum(axis=0))
         return logs
 
     def log_posterior(self, x: Floats) -> float:
-        seen = self.counts > 0
-        return float(self.counts[seen] @ self.log_chances(x)[seen] - self.precision @ x**2 / 2)
+        possible = [FIRST, SECOND] if self.tie_offset else slice(None)
+        terms = (
+            np.vdot(some.counts[possible], self.log_chances(x, some)[possible]) for _, some in self.cells.in_pieces()
+        )
+        return float(sum(terms) - self.precision @ x**2 / 2)
 
-    def by_difference(self, chances: Floats) -> tuple[Floats, Floats]:
-        """Each cell's score and information for its d: a first win scores 1/2, a tie 0 and a second win -1/2."""
-        expected = (chances[FIRST] - chances[SECOND]) / 2
-        score = (self.counts[FIRST] - self.counts[SECOND]) / 2 - self.totals * expected
-        return score, self.totals * ((1 - chances[TIE]) / 4 - expected**2)
+    def by_difference(self, x: Floats, cells: Cells) -> Iterator[tuple[Cells, Floats, Floats]]:
+        """Some cells at a time, with their scores and information for d."""
+        for _, some in cells.in_pieces():
+            yield some, *_score_and_information(some.counts, np.exp(self.log_chances(x, some)))
 
     def derivatives(self, x: Floats) -> tuple[Floats, Any]:
-        """The gradient, and the information, which is sparse if the design is."""
-        chances = np.exp(self.log_chances(x))
-        score, weights = self.by_difference(chances)
-        ties = self.totals * chances[TIE]
-        gradient = score @ self.design - self.precision * x
-        gradient[self.tie] += self.counts[TIE].sum() - ties.sum()
-        with_tie = (ties * (chances[SECOND] - chances[FIRST]) / 2) @ self.design
-        diagonal = self.precision.copy()
-        diagonal[self.tie] += ties @ (1 - chances[TIE])
-        if self.dense:
-            information = np.diag(diagonal) + (self.design.T * weights) @ self.design
-            information[self.tie] += with_tie
-            information[:, self.tie] += with_tie
-            return gradient, information
-        every, tie = np.arange(len(x), dtype=np.int32), np.full(len(x), self.tie, np.int32)
-        places = np.concatenate([every, every, tie]), np.concatenate([every, tie, every])
-        rest = sparse.csr_array((np.concatenate([diagonal, with_tie, with_tie]), places))
-        return gradient, self.design.T @ (sparse.diags_array(weights) @ self.design) + rest.T
+        """The gradient, and the `Information`."""
+        gradient, diagonal, border = -self.precision * x, self.precision.copy(), np.zeros((2, len(x)))
+        weights = np.empty(len(self.cells.first))
+        for part, some in self.cells.in_pieces():
+            chances = np.exp(self.log_chances(x, some))
+            score, weights[part] = _score_and_information(some.counts, chances)
+            ties = some.counts.sum(axis=0) * chances[TIE]
+            self._add_by_unknown(gradient, some, score)
+            self._add_by_unknown(diagonal, some, weights[part], at_second=1)
+            self._add_by_unknown(border[0], some, weights[part] * self.leaning)
+            self._add_by_unknown(border[1], some, ties * (chances[SECOND] - chances[FIRST]) / 2)
+            gradient[self.tie] += some.counts[TIE].sum() - ties.sum()
+            diagonal[self.tie] += ties @ (1 - chances[TIE])
+        border[0, self.lean] = 0.0
+        return gradient, Information(self.cells, weights, diagonal, border, items=self.lean)
+
+    def _add_by_unknown(self, sums: Floats, cells: Cells, values: Floats, at_second: int = -1) -> None:
+        """Add each cell's value to the sum of each unknown in its d."""
+        np.add.at(sums, cells.first, values)
+        np.add.at(sums, cells.second, at_second * values)
+        if self.leaning:
+            sums[self.lean] += values.sum()
+        if self.judges:
+            np.add.at(sums[self.own], cells.judge, values)
 
     def maximum(self, start: Floats) -> Optimum:
-        return maximise(partial(map, self.log_posterior), start, self.derivatives, THOROUGH, solve=self.step)
+        def step(gradient: Floats, information: Any) -> Floats:
+            return information.solve(gradient)
 
-    def step(self, gradient: Floats, information: Any) -> Floats:
-        if self.dense:
-            return np.linalg.solve(information, gradient).astype(float)
-        jacobi = sparse.diags_array(1 / information.diagonal())
-        return cg(information, gradient, rtol=_STEP_TOLERANCE, M=jacobi)[0]
+        return maximise(partial(map, self.log_posterior), start, self.derivatives, THOROUGH, solve=step)
+
+
+def _score_and_information(counts: Floats, chances: Floats) -> tuple[Floats, Floats]:
+    """Each cell's for its d: a first win scores 1/2, a tie 0 and a second win -1/2."""
+    expected, totals = (chances[FIRST] - chances[SECOND]) / 2, counts.sum(axis=0)
+    score = (counts[FIRST] - counts[SECOND]) / 2 - totals * expected
+    return score, totals * ((1 - chances[TIE]) / 4 - expected**2)
 
 
 def fit_strengths(comparisons: Comparisons, leaning: bool, separated: bool) -> Strengths:
@@ -121,13 +122,14 @@ def fit_strengths(comparisons: Comparisons, leaning: bool, separated: bool) -> S
     likelihood = _Likelihood(comparisons, leaning, 0, separated)
     optimum = likelihood.maximum(np.zeros(items + 2))
     if leaning and judges > 1:
-        variance = _variance_of_leans(likelihood, optimum.position, comparisons.cells.judge)
+        variance = _variance_of_leans(likelihood, optimum.position, comparisons.cells)
         likelihood = _Likelihood(comparisons, leaning, judges, separated)
         likelihood.precision[likelihood.own] = 1 / variance
         optimum = likelihood.maximum(np.append(optimum.position, np.zeros(judges)))
 
     x = optimum.position
-    cov, lean_variance = _covariance(likelihood, optimum.information)
+    information: Any = optimum.information
+    cov, lean_variance = information.covariance()
     lean = x[likelihood.lean] + (x[likelihood.own] if len(x) > items + 2 else np.zeros(judges))
     lean_sd = np.sqrt(lean_variance) + np.zeros(judges)
     if not leaning:
@@ -136,16 +138,15 @@ def fit_strengths(comparisons: Comparisons, leaning: bool, separated: bool) -> S
     cov -= cov.mean(axis=0)
     cov -= cov.mean(axis=1, keepdims=True)
 
-    chances = np.exp(likelihood.log_chances(x))
-    design_effect = _design_effect(comparisons, chances, cov)
+    design_effect = _design_effect(comparisons, likelihood, x, cov)
     cov *= design_effect
     if judges == 1:
         lean_sd *= np.sqrt(design_effect)
-    misfit = _misfit(comparisons, *likelihood.by_difference(chances), design_effect)
+    misfit = _misfit(comparisons, likelihood, x, design_effect)
     return Strengths(x[:items] - x[:items].mean(), cov, lean, lean_sd, design_effect, misfit, optimum.converged)
 
 
-def _variance_of_leans(common: _Likelihood, x: Floats, judge: Indices) -> float:
+def _variance_of_leans(common: _Likelihood, x: Floats, cells: Cells) -> float:
     """τ², by the method of moments, from each judge's score g and information h under one `common` lean.
 
         τ² = max(0, (Σ g² / h - (judges - 1)) / (Σ h - Σ h² / Σ h)) + 1 / judges
@@ -153,40 +154,15 @@ def _variance_of_leans(common: _Likelihood, x: Floats, judge: Indices) -> float:
     The last term keeps a few judges, of whose variance little is known, from being pooled.
     DerSimonian and Laird (1986), Meta-Analysis in Clinical Trials.
     """
-    g, h = (np.bincount(judge, each) for each in common.by_difference(np.exp(common.log_chances(x))))
+    g, h = np.zeros((2, cells.judge[-1] + 1))
+    for some, score, weights in common.by_difference(x, cells):
+        np.add.at(g, some.judge, score)
+        np.add.at(h, some.judge, weights)
     excess = (g**2 / h).sum() - (len(h) - 1)
     return float(max(excess, 0) / (h.sum() - h @ h / h.sum()) + 1 / len(h))
 
 
-def _covariance(likelihood: _Likelihood, information: Any) -> tuple[Floats, Floats]:
-    """That of (strengths, lean, η), and the variance of each judge's whole lean.
-
-    With the information in blocks [[A, B'], [B, H]], where H is diagonal and belongs to the judges' own leans:
-
-        C = (A - B' H⁻¹ B)⁻¹,    var(lean + own[j]) = 1 / H[j] + r C r',    r = e[lean] - B[j] / H[j]
-    """
-    shared, own = slice(likelihood.own.start), likelihood.own
-    diagonal = information.diagonal()[own]
-    if not len(diagonal):
-        cov = inv(information if likelihood.dense else information.toarray(order="F"), overwrite_a=True).T
-        return cov, cov[likelihood.lean, [likelihood.lean]]
-    information = sparse.csr_array(information)
-    slopes = sparse.diags_array(1 / diagonal) @ information[own, shared]
-    complement = information[shared, shared] - information[shared, own] @ slopes
-    cov = inv(complement.toarray(order="F"), overwrite_a=True).T
-    variance = 1 / diagonal + cov[likelihood.lean, likelihood.lean] - 2 * (slopes @ cov[likelihood.lean])
-    return cov, variance + _quadratic_forms(slopes, cov)
-
-
-def _quadratic_forms(rows: Any, cov: Floats) -> Floats:
-    """r C r' for each row r of a sparse matrix."""
-    step = _BLOCK // len(cov) + 1
-    cov = np.ascontiguousarray(cov)
-    blocks = (rows[start : start + step] for start in range(0, rows.shape[0], step))
-    return np.concatenate([block.multiply(block @ cov).sum(axis=1) for block in blocks])
-
-
-def _design_effect(comparisons: Comparisons, chances: Floats, cov: Floats) -> float:
+def _design_effect(comparisons: Comparisons, likelihood: _Likelihood, x: Floats, cov: Floats) -> float:
     """How many times the variance grows because comparisons on one question are alike: at least 1.
 
         Q / (Q - 1) Σ s C s' over the Q questions  /  Σ s C s' over single comparisons
@@ -194,25 +170,40 @@ def _design_effect(comparisons: Comparisons, chances: Floats, cov: Floats) -> fl
     where s is the score for the strengths. Rao and Scott (1981), The Analysis of Categorical Data from Complex Sample
     Surveys.
     """
-    question, first, second = comparisons.question, comparisons.first, comparisons.second
-    if question is None:
+    if comparisons.question is None:
         return 1.0
-    expected = (chances[FIRST] - chances[SECOND]) / 2
-    score = (TIE - comparisons.outcome) / 2 - expected[comparisons.cells.of_row]
-    apart = score**2 @ (cov[first, first] + cov[second, second] - 2 * cov[first, second])
-    by_question = sparse.csr_array((np.append(score, -score), (np.tile(question, 2), np.append(first, second))))
-    together = _quadratic_forms(by_question, cov).sum() * (1 + 1 / question.max())
+    cov = np.ascontiguousarray(cov)
+    order, apart, together = comparisons.question.argsort(), 0.0, 0.0
+    questions = comparisons.question[order]
+    for part in whole_runs(questions):
+        some, question = comparisons.as_cells(order[part]), questions[part] - questions[part.start]
+        first, second = some.first, some.second
+        score, _ = _score_and_information(some.counts, np.exp(likelihood.log_chances(x, some)))
+        apart += float(score**2 @ (cov[first, first] + cov[second, second] - 2 * cov[first, second]))
+        entries = np.append(score, -score), (np.tile(question, 2), np.append(first, second))
+        together += quadratic_forms(sparse.csr_array(entries, shape=(question[-1] + 1, len(cov))), cov).sum()
+    together *= 1 + 1 / questions[-1]
     return max(1.0, float(together / apart)) if apart else 1.0
 
 
-def _misfit(comparisons: Comparisons, score: Floats, weights: Floats, design_effect: float) -> tuple[int, int] | None:
+def _misfit(
+    comparisons: Comparisons, likelihood: _Likelihood, x: Floats, design_effect: float
+) -> tuple[int, int] | None:
     """The pair that fits worst, if Pearson's χ² over the pairs that often met is large, and not by chance."""
-    cells, items = comparisons.cells, len(comparisons.items)
-    pairs, pair = factorize(np.minimum(cells.first, cells.second) * items + np.maximum(cells.first, cells.second))
-    information = np.bincount(pair, weights)
+    items = len(comparisons.items)
+
+    def unordered(cells: Cells) -> Indices:
+        return np.minimum(cells.first, cells.second) * items + np.maximum(cells.first, cells.second)
+
+    pairs = factorize(unordered(comparisons.pairs))[0]
+    scores, information = np.zeros((2, len(pairs)))
+    for some, score, weights in likelihood.by_difference(x, likelihood.cells):
+        pair = pairs.searchsorted(unordered(some))
+        np.add.at(scores, pair, score * np.sign(some.second - some.first))
+        np.add.at(information, pair, weights)
     judged = information >= _LEAST_INFORMATION
     freedom = judged.sum() * (1 - (items - 1) / len(pairs))
-    terms = np.bincount(pair, score * np.sign(cells.second - cells.first))[judged] ** 2 / information[judged]
+    terms = scores[judged] ** 2 / information[judged]
     statistic = terms.sum() / design_effect
     if freedom and statistic > _MISFIT_RATIO * freedom and chdtrc(freedom, statistic) < _MISFIT_PVALUE:
         return divmod(int(pairs[judged][terms.argmax()]), items)

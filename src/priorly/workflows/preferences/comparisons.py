@@ -1,36 +1,43 @@
 """The table that `rank` takes, checked and encoded: who met whom, before which judge, and who won."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorly.aliases import Floats, Indices
+from priorly.aliases import Indices
 from priorly.errors import InputError
-from priorly.frames.grouping import Codes, factorize
+from priorly.frames.grouping import Codes, factorize, run_starts
 from priorly.frames.tables import MISSING, ColumnSource, FrameKind, plain_name
 from priorly.frames.variables import as_table
 from priorly.fusion.encoding import Categories, encode_column, encode_ids
+from priorly.statistics.codes import PIECE, pieces
 
 FIRST, TIE, SECOND = range(3)  # the outcomes
 MOST_ITEMS = 10_000  # their covariance then takes 800 MB
 
 _BLANK, _UNREAD = -1, -2
+_NUMBERS_IN_CELL = 8  # that a fit works on at once
 _TIES = re.compile(r"(tie|tied|draw|drawn|equal|same|both|neither)([\W_].*)?|=")  # as in "tie (both bad)"
 _POSITIONS = {"first": FIRST, "left": FIRST, "a": FIRST, "second": SECOND, "right": SECOND, "b": SECOND}
 
 
 class Cells(NamedTuple):
-    """The comparisons, counted for each judge and ordered pair."""
+    """The comparisons, counted for each judge and ordered pair, and in order of their judges."""
 
-    first: Indices  # (cells,), as are the next two
-    second: Indices
-    judge: Indices
-    counts: Floats  # (outcomes, cells)
-    of_row: Codes  # (comparisons,)
+    first: Codes  # (cells,), as are the next two
+    second: Codes
+    judge: Codes
+    counts: np.ndarray  # (outcomes, cells), in the narrowest type
+
+    def in_pieces(self) -> Iterator[tuple[slice, "Cells"]]:
+        """Some at a time, with their places among all, and with counts that are floats."""
+        for part in pieces(len(self.first), width=_NUMBERS_IN_CELL):
+            yield part, Cells(self.first[part], self.second[part], self.judge[part], self.counts[:, part] * 1.0)
 
 
 class Tally(NamedTuple):
@@ -56,21 +63,49 @@ class Comparisons:
 
     @cached_property
     def cells(self) -> Cells:
-        items = np.int64(len(self.items))
-        keys = self.first * items + self.second
-        if self.judge is not None:
-            keys += self.judge * items**2
-        keys, of_row = factorize(keys)
-        counts = np.array([np.bincount(of_row[self.outcome == k], minlength=len(keys)) for k in range(3)], float)
-        judge, pair = np.divmod(keys, items**2)
-        return Cells(pair // items, pair % items, judge, counts, of_row)
+        return self.pairs if self.judges is None else self._counted(self.judge, len(self.judges))
+
+    @cached_property
+    def pairs(self) -> Cells:
+        """The cells of all the judges together."""
+        return self._counted(0, 1)
+
+    def _counted(self, judge: Any, judges: int) -> Cells:
+        """Each comparison becomes one number, whose digits are its judge, its two items and its outcome."""
+        items = len(self.items)
+        keys = np.full(len(self.first), judge, np.promote_types(np.int32, np.min_scalar_type(-3 * judges * items**2)))
+        for base, digit in (items, self.first), (items, self.second), (3, self.outcome):
+            keys *= base
+            keys += digit
+        keys.sort()
+        outcome = np.empty(len(keys), np.int8)
+        np.divmod(keys, 3, out=(keys, outcome), casting="unsafe")
+        bounds = run_starts(keys)
+        kind = np.min_scalar_type(np.diff(bounds).max())
+        counts = np.array([np.add.reduceat(outcome == k, bounds[:-1], dtype=kind) for k in range(3)])
+        keys = keys[bounds[:-1]]
+        second, first, judge = np.empty((3, len(keys)), np.int32)
+        np.divmod(keys, items, out=(keys, second), casting="unsafe")
+        np.divmod(keys, items, out=(judge, first), casting="unsafe")
+        return Cells(first, second, judge, counts)
+
+    def as_cells(self, rows: Indices) -> Cells:
+        """Some comparisons, each by itself."""
+        judge = np.zeros(len(rows), np.int32) if self.judge is None else self.judge[rows]
+        return Cells(self.first[rows], self.second[rows], judge, np.eye(3)[:, self.outcome[rows]])
 
     def tally(self) -> Tally:
-        cells, items = self.cells, len(self.items)
-        as_first = [np.bincount(cells.first, counts, items) for counts in cells.counts]
-        as_second = [np.bincount(cells.second, counts, items) for counts in cells.counts[::-1]]
-        by_judge = np.bincount(cells.judge, cells.counts.sum(axis=0))
-        return Tally(np.add(as_first, as_second).astype(np.int64), by_judge.astype(np.int64), self.blank)
+        pairs, items = self.pairs, len(self.items)
+        as_first = [np.bincount(pairs.first, counts, items) for counts in pairs.counts]
+        as_second = [np.bincount(pairs.second, counts, items) for counts in pairs.counts[::-1]]
+        by_judge = np.array([len(self.first)]) if self.judge is None else np.bincount(self.judge)
+        return Tally(np.add(as_first, as_second).astype(np.int64), by_judge, self.blank)
+
+
+def whole_runs(ordered: Codes) -> list[slice]:
+    """Pieces of some sorted codes, which divide no run of equal ones."""
+    starts = np.unique(ordered.searchsorted(ordered[:: PIECE // _NUMBERS_IN_CELL]))
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(ordered)])]
 
 
 def read_comparisons(

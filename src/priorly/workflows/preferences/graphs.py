@@ -10,12 +10,13 @@ from scipy.sparse.csgraph import connected_components
 
 from priorly.aliases import Indices, Mask
 from priorly.errors import InputError
+from priorly.frames.grouping import Codes
 from priorly.workflows.preferences.comparisons import FIRST, SECOND, Comparisons
 
 
 def refuse_disconnected(comparisons: Comparisons) -> None:
-    cells = comparisons.cells
-    part = _components(comparisons, cells.first, cells.second, "weak")
+    pairs = comparisons.pairs
+    part = _components(comparisons, pairs.first, pairs.second, "weak")
     if part.any():
         smallest = part == np.bincount(part).argmin()
         raise InputError(
@@ -27,10 +28,10 @@ def refuse_disconnected(comparisons: Comparisons) -> None:
 
 def about_unbeaten(comparisons: Comparisons) -> list[str]:
     """Concerns about the items that never lost to the rest or never beat them, if there are such."""
-    cells = comparisons.cells
-    won, lost = cells.counts[FIRST] > 0, cells.counts[SECOND] > 0
-    winners = np.append(cells.first[won], cells.second[lost])
-    losers = np.append(cells.second[won], cells.first[lost])
+    pairs = comparisons.pairs
+    won, lost = pairs.counts[FIRST] > 0, pairs.counts[SECOND] > 0
+    winners = np.append(pairs.first[won], pairs.second[lost])
+    losers = np.append(pairs.second[won], pairs.first[lost])
     part = _components(comparisons, winners, losers, "strong")
     if not part.any():
         return []
@@ -50,13 +51,13 @@ def about_unbeaten(comparisons: Comparisons) -> list[str]:
 
 def order_varies(comparisons: Comparisons) -> bool:
     """Whether no one order of the items says which came first in every pair. Only then is a lean told from strength."""
-    part = _components(comparisons, comparisons.cells.first, comparisons.cells.second, "strong")
+    part = _components(comparisons, comparisons.pairs.first, comparisons.pairs.second, "strong")
     return bool(part.max() + 1 < len(part))
 
 
-def _components(comparisons: Comparisons, tails: Indices, heads: Indices, connection: str) -> Indices:
+def _components(comparisons: Comparisons, tails: Codes, heads: Codes, connection: str) -> Indices:
     """The number of each item's component, in the graph that has these edges."""
-    edges = np.ones(len(tails)), (tails.astype(np.int32), heads.astype(np.int32))
+    edges = np.ones(len(tails)), (tails, heads)
     return connected_components(csr_array(edges, shape=(len(comparisons.items),) * 2), connection=connection)[1]
 
 

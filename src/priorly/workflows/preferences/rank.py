@@ -54,7 +54,7 @@ def rank(
     rows = read_comparisons(comparisons, first, second, winner, judge, question)
     graphs.refuse_disconnected(rows)
     concerns = graphs.about_unbeaten(rows)
-    by_result = not rows.cells.counts[[FIRST, SECOND]].any(axis=1).all()  # the columns are winners and losers
+    by_result = not rows.pairs.counts[[FIRST, SECOND]].any(axis=1).all()  # the columns are winners and losers
     leaning = not by_result and graphs.order_varies(rows)
     found = fit_strengths(rows, leaning, separated=bool(concerns))
 
