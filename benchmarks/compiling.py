@@ -13,22 +13,23 @@ MANUAL = Path(__file__).parents[1] / "tests/test_docs.py"
 
 
 def time_manual():
-    """Run the manual in this process, and print the number of kernels that it compiled and the seconds that took."""
+    """Run the manual in this process. Print the number of kernels that it compiled, the wait, and the CPU's seconds."""
     import pytest
 
     from priorly.kernels.jit import compiling
 
-    seconds, compile_kernel = [], compiling._compile
+    waits, work, compile_kernel = [], [], compiling._compile
 
     def timed(*arguments):
-        start = time.thread_time()
+        start, cpu_start = time.perf_counter(), time.process_time()
         result = compile_kernel(*arguments)
-        seconds.append(time.thread_time() - start)
+        waits.append(time.perf_counter() - start)
+        work.append(time.process_time() - cpu_start)
         return result
 
     compiling._compile = timed
     status = pytest.main(["-q", str(MANUAL)])
-    print(len(seconds), sum(seconds))
+    print(len(waits), sum(waits), sum(work))
     sys.exit(status)
 
 
@@ -42,8 +43,9 @@ def run_cold(*command):
 
 def print_table():
     print("\n| Compiling | Time | Must | Aim |\n|---|---|---|---|")
-    kernels, seconds = run_cold(sys.executable, __file__)[0].split()[-2:]
+    kernels, seconds, work = run_cold(sys.executable, __file__)[0].split()[-3:]
     print(f"| The whole manual in one process, {kernels} kernels | {readable(float(seconds))} | 12 s | 5 s |")
+    print(f"| The same, summed over the cores | {readable(float(work))} | | |")
     _, seconds = run_cold(Path(sys.executable).with_name("priorly"), "compile")
     print(f"| `priorly compile`, on all cores | {readable(seconds)} | | |")
 

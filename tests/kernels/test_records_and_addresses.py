@@ -64,6 +64,12 @@ def test_fields_have_their_shapes_are_aligned_and_do_not_overlap(width, capacity
     assert dtype.itemsize % 64 == 0
 
 
+def test_a_large_record_that_is_mostly_zeros_is_copied_whole():
+    original = allocate(np.dtype([("numbers", float, 1_000_000)]))
+    original["numbers"][0, [0, 131_071, 500_000, -1]] = 1, 2, -0.0, 4
+    assert allocate(original.dtype, original).tobytes() == original.tobytes()
+
+
 def test_records_start_zeroed_on_a_cache_line_and_copies_are_independent():
     many = allocate_many(OUTER, 5)
     assert not many.view(np.uint8).any()

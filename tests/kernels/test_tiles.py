@@ -1,4 +1,4 @@
-"""Tiled products and factors against NumPy, at the least width and at one where BLAS takes a part."""
+"""Tiled products and factors against NumPy, at the least width and at one of several panels."""
 
 from functools import cache
 
@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from priorly.kernels import tiles
 from priorly.kernels.jit.compiling import compiled
-from priorly.kernels.jit.matrices import load_blas
 from priorly.kernels.jit.records import allocate, layout, opened
 from priorly.kernels.jit.vectors import padded
 from priorly.kernels.kalman.workspace import Large
@@ -22,14 +21,13 @@ PARTS = {WHOLE: np.asarray, LOWER: np.tril, UPPER: np.triu}
 def multiply_or_factorise(buffer, factorises, terms, size, part, adds):
     large = opened(buffer)
     if factorises:
-        return tiles.factorise(large.c, size, part, large.diagonal, large.a, large.d, True)
+        return tiles.factorise(large.c, size, part, large.diagonal, large.a, large.d)
     tiles.multiply(large.c, large.a, large.b, terms, size, part, adds, large.spans)
     return True
 
 
 @cache
 def kernel(dtype):
-    load_blas()
     return compiled(multiply_or_factorise, from_dtype(dtype)[::1], boolean, int64, int64, int64, boolean)
 
 

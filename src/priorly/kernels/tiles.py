@@ -10,9 +10,8 @@ Goto and van de Geijn (2008), Anatomy of High-Performance Matrix Multiplication.
 
 from priorly.aliases import Floats
 from priorly.kernels.algebra import TINY
-from priorly.kernels.jit.addresses import onwards
 from priorly.kernels.jit.compiling import called, inlined
-from priorly.kernels.jit.matrices import TILE, gemm, has_blas, transpose_tile
+from priorly.kernels.jit.matrices import TILE, has_blas, transpose_tile
 from priorly.kernels.jit.packets import PACKET, packet
 from priorly.kernels.jit.simd import all_within, copy, lanes, where_less, width_of, zeros
 
@@ -21,7 +20,7 @@ WELL_CONDITIONED = (
 )
 _DEPTH = 96  # the terms of a product that are added in one sweep, so that their rows stay in the cache
 BLAS_WIDTH = 168  # the largest products of wider rows go to BLAS, whose threads win the speed page's row of 500 states
-_PANEL = 48  # the pivots whose rows BLAS is given at a time
+_PANEL = 48  # the rows of a factorisation that lose the earlier pivots together
 _SPARSE = 0.25  # a matrix is sparse if its strips hold less than this part of it
 
 # Which tiles of a product are found: all, or those that reach the diagonal or lie below it, or above it.
@@ -146,43 +145,55 @@ def scale_rows(target: Floats, scales: Floats, source: Floats, rows: int) -> Non
 
 
 @called
-def factorise(m: Floats, size: int, part: int, sizes: Floats, unit: Floats, d: Floats, threaded: bool) -> bool:
+def factorise(m: Floats, size: int, part: int, sizes: Floats, unit: Floats, d: Floats) -> bool:
     """The modified Cholesky factorisation M = Σ d[k] outer(unit[k], unit[k]), which overwrites a `part` of M.
 
         M[j] <- M[j] - Σ unit[k, j] M[k] over the earlier pivots k,   d[j] = M[j, j],   unit[j] = M[j] / d[j]
 
     `unit` is that part of a unit triangular matrix. For LOWER the pivots go from the last to the first, which gives
     U D U' as in `ud.py`. This gives up and returns False if a d[j] is small beside sizes[j], the terms it came from.
-    If it is `threaded`, BLAS takes the earlier pivots out of each panel of rows.
+    Each panel of rows first loses the pivots of the earlier panels, whose rows then serve many tiles from the cache.
     """
-    width = width_of(m)
-    panel = _PANEL if suits_blas(m, threaded) else width
     for turn in range(0, size, TILE):
         i, first, stop = _block_of_pivots(turn, size, part)
-        top = i // panel * panel
-        end = min(top + panel, size)
-        if (
-            suits_blas(m, threaded) and first < stop and (i + TILE >= end if part == LOWER else i == top)
-        ):  # a panel begins
-            low, high = _lanes_of(part, top, end, width)
-            a, b, c = onwards(m[first], low), onwards(unit[first], top), onwards(m[top], low)
-            gemm(high - low, end - top, stop - first, -1.0, a, width, b, width, 1.0, c, width)
-        first, stop = max(first, top), min(stop, end)
-        low, high = _lanes_of(part, i, i + TILE, width)
-        for j in range(low, high, PACKET):
-            _set_tile(m, i, j, _plus_tile(m, i, j, -1.0, _tile_of_product(unit, m, i, j, first, stop)))
+        top = i // _PANEL * _PANEL
+        end = min(top + _PANEL, size)
+        if i + TILE >= end if part == LOWER else i == top:
+            _subtract_product(m, unit, part, top, end, first, stop)
+        _subtract_product(m, unit, part, i, i + TILE, max(first, top), min(stop, end))
+        low, high = _lanes_of(part, i, i + TILE, width_of(m))
         count = min(TILE, size - i)
         for step in range(count):
             j, first, stop = _pivot_in_block(i, step, count, part)
-            row = _eliminated(m, unit, j, first, stop)
-            low, high = (0, j + 1) if part == LOWER else (j, size)
-            m[j] = where_less(abs(lanes(row) - (low + high - 1) / 2), (high - low) / 2, row, 0.0)
+            _eliminate(m, unit, j, first, stop, low, high)
             d[j] = m[j, j]
             if not d[j] > WELL_CONDITIONED * sizes[j] + TINY:
                 return False
-            unit[j] = m[j] * (1 / d[j])
-            unit[j, j] = 1.0
+            _set_unit_row(unit, j, m[j], (0, j) if part == LOWER else (j + 1, size))
     return True
+
+
+@called
+def _subtract_product(m: Floats, unit: Floats, part: int, top: int, end: int, first: int, stop: int) -> None:
+    """M[j] <- M[j] - Σ unit[k, j] M[k] over k from `first` to `stop`, in a part of the rows j from `top` to `end`."""
+    low, high = _lanes_of(part, top, end, width_of(m))
+    for start in range(first, stop, _DEPTH):
+        for j in range(low, high, PACKET):
+            for i in range(max(top, j) if part == LOWER else top, end if part == LOWER else min(end, j + PACKET), TILE):
+                product = _tile_of_product(unit, m, i, j, start, min(start + _DEPTH, stop))
+                _set_tile(m, i, j, _plus_tile(m, i, j, -1.0, product))
+
+
+@inlined
+def _set_unit_row(unit: Floats, j: int, row: Floats, span: tuple[int, int]) -> None:
+    """unit[j] = row / row[j] in a span of lanes, 1 on the diagonal, and 0 elsewhere."""
+    (first, stop), scale = span, 1 / row[j]
+    unit[j] = 0.0
+    for lane in range(first & -PACKET, stop, PACKET):
+        strip = packet(row, lane)
+        from_middle = abs(lanes(strip) + (lane - (first + stop - 1) / 2))
+        packet(unit[j], lane)[:] = where_less(from_middle, (stop - first) / 2, strip * scale, 0.0)
+    unit[j, j] = 1.0
 
 
 @called
@@ -199,7 +210,7 @@ def substitute(x: Floats, unit: Floats, size: int, part: int) -> None:
         count = min(TILE, size - i)
         for step in range(1, count):
             j, first, stop = _pivot_in_block(i, step, count, part)
-            x[j] = _eliminated(x, unit, j, first, stop)
+            _eliminate(x, unit, j, first, stop, 0, width_of(x))
 
 
 @inlined
@@ -220,8 +231,9 @@ def _pivot_in_block(i: int, step: int, count: int, part: int) -> tuple[int, int,
 
 
 @inlined
-def _eliminated(x: Floats, unit: Floats, j: int, first: int, stop: int) -> Floats:
-    row = copy(x[j])
+def _eliminate(x: Floats, unit: Floats, j: int, first: int, stop: int, low: int, high: int) -> None:
+    """x[j] <- x[j] - Σ unit[k, j] x[k] over a range of rows k, in a range of lanes."""
     for k in range(first, stop):
-        row -= unit[k, j] * x[k]
-    return row
+        multiple = unit[k, j]
+        for lane in range(low, high, PACKET):
+            packet(x[j], lane)[:] -= multiple * packet(x[k], lane)

@@ -1,4 +1,4 @@
-"""Operations on blocks of the matrices of `simd.py`: a tile's transpose, and three routines of BLAS."""
+"""Operations on blocks of the matrices of `simd.py`: a tile's transpose, and two routines of BLAS."""
 
 import ctypes
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from priorly.kernels.jit.vectors import INDEX, WORD, Intrinsic, advance, load, l
 
 TILE = 4  # the rows of a matrix that are worked on together
 
-_ROUTINES, _TABLE = ("dgemm", "dsyrk", "dtrmm"), "priorly_blas"
+_ROUTINES, _TABLE = ("dsyrk", "dtrmm"), "priorly_blas"
 _ADDRESSES = (ctypes.c_int64 * len(_ROUTINES))()
 binding.add_symbol(_TABLE, ctypes.addressof(_ADDRESSES))
 
@@ -89,6 +89,5 @@ def _blas(name: str, options: str) -> Callable[..., None]:
     )
 
 
-gemm = _blas("dgemm", "NT")  # C <- alpha A B' + beta C
 syrk = _blas("dsyrk", "UN")  # C <- alpha A A' + beta C, in the upper triangle
 trmm = _blas("dtrmm", "RUNU")  # B <- alpha B A, for a unit upper triangular A

@@ -35,6 +35,7 @@ ColumnRows = Annotated[Floats, "capacity", "width"]
 ColumnSquare = Annotated[Floats, "capacity", "capacity"]
 
 _ALIGNMENT = 64  # bytes in a cache line, and in the widest SIMD register
+_PIECE = 2**20  # bytes of a record that are copied at a time
 
 
 @cache
@@ -69,8 +70,16 @@ def allocate(dtype: np.dtype[np.void], like: Buffer | None = None) -> Buffer:
     start = -memory.ctypes.data % _ALIGNMENT
     memory = memory[start : start + dtype.itemsize]
     if like is not None:
-        memory[:] = like.view(np.uint8)  # many times faster than NumPy's copy of field after field
+        _copy_bytes(memory, like.view(np.uint8))  # many times faster than NumPy's copy of field after field
     return memory.view(dtype)
+
+
+def _copy_bytes(zeroed: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
+    """Most of a large record is scratch, which costs no memory until it is written. This wins the row of 500 states."""
+    for start in range(0, len(source), _PIECE):
+        piece = source[start : start + _PIECE]
+        if len(piece) < _PIECE or np.count_nonzero(piece):
+            zeroed[start : start + _PIECE] = piece
 
 
 class RecordType(types.Type):

@@ -51,7 +51,7 @@ def _predict(work: Workspace, p: Floats) -> None:
 def _factorise_belief(work: Workspace) -> bool:
     """Make U D U' = `large.c`, unless that would lose digits. Note whether D has all but stopped changing."""
     belief, large, states = work.belief, work.large, work.states
-    if not tiles.factorise(large.c, states, LOWER, large.diagonal, large.a, large.d, large.threaded):
+    if not tiles.factorise(large.c, states, LOWER, large.diagonal, large.a, large.d):
         return False
     large.settled = True
     for j in range(states):

@@ -104,7 +104,7 @@ def _add_process_noise(work: Workspace) -> bool:
     for j in range(states):
         cov[j, j] += trial.variances[j]
         large.diagonal[j] = cov[j, j]
-    if not tiles.factorise(cov, states, LOWER, large.diagonal, u, trial.variances, large.threaded):
+    if not tiles.factorise(cov, states, LOWER, large.diagonal, u, trial.variances):
         return False
     tiles.substitute(trial.rows, u, states, LOWER)
     for j in range(states - 1, 0, -1):
@@ -177,7 +177,7 @@ def combine_large(work: Workspace) -> bool:
         large.diagonal[j] = information[j, j]
         if not information[j, j] * belief.d[j] < _MOST_SHRINKAGE:
             return False
-    if not tiles.factorise(information, states, UPPER, large.diagonal, unit, large.d, large.threaded):
+    if not tiles.factorise(information, states, UPPER, large.diagonal, unit, large.d):
         return False
     for j in range(states):
         smoothed.u[j], smoothed.d[j] = belief.u[j], 1 / large.d[j]
