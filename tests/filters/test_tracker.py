@@ -158,3 +158,18 @@ def test_a_step_that_overflows_leaves_the_tracker_as_it_was():
     track = growing.filter([1.0, 2.0, 3.0], time=[0.0, 1.0, 2.0])
     assert_allclose(tracker.mean, track.mean[-1])
     assert_allclose(tracker.cov, track.cov[-1])
+
+
+@pytest.mark.parametrize("options", [{}, {"gate": 0.999}, {"lag": 2}], ids=["plain", "gated", "lagged"])
+@pytest.mark.parametrize("timed", [False, True])
+def test_an_overflow_over_many_equal_steps_leaves_the_tracker_as_it_was(options, timed):
+    """Unread, the variance grows a hundredfold at each step."""
+    tracker = pr.LinearModel([[10.0]], [[0.0]], [[1.0]], [[1.0]]).tracker(pr.Normal(1, 2), **options)
+    for k in range(140):
+        tracker.step(None, k if timed else None)
+    before = tracker.to_dict()
+    for _ in range(2):
+        with pytest.raises(pr.InputError, match="overflows"):
+            tracker.step(None, 140 if timed else None)
+        assert tracker.to_dict() == before
+    assert (tracker.mean[0], tracker.cov[0, 0]) == pytest.approx((1e139, 4e278))

@@ -93,8 +93,8 @@ class State(ABC, Generic[Bound]):
             raise
         return self.judges and REJECTED in (self.verdicts & REJECTED).tolist()
 
-    def was_rejected(self, status: int, reading: Floats) -> bool:
-        """What the status of a `direct` step says of its reading. If that was refused, this raises the error."""
+    def finish_step(self, status: int, reading: Floats, interval: float, now: float) -> bool:
+        """After a `direct` step with a status above 0: return whether it was rejected, or raise and stay as it was."""
         raise NotImplementedError
 
     @cached_property

@@ -100,7 +100,7 @@ class Tracker(Readout):
                 self.rejected = self._stepper.take(reading, interval, None, inputs)
             else:  # two calls fewer, which wins the speed page's row of a live step that is read
                 status = direct(reading, interval, 0.0)
-                self.rejected = status > 0 and self._state.was_rejected(status, reading)
+                self.rejected = status > 0 and self._state.finish_step(status, reading, interval, 0.0)
             self._ahead += interval
         else:
             now = time if type(time) is float and math.isfinite(time) else instant(time)

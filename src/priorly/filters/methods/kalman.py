@@ -25,12 +25,13 @@ from priorly.kernels.jit.matrices import load_blas
 from priorly.kernels.jit.records import Buffer, allocate
 from priorly.kernels.kalman import linear
 from priorly.kernels.kalman.projection import NOTHING_SHOWN, Projections
-from priorly.kernels.kalman.workspace import REJECTED
+from priorly.kernels.kalman.workspace import REJECTED, Status
 from priorly.kernels.rows import Rows, row_number
 from priorly.kernels.tiles import BLAS_WIDTH
 
 _WORTH_TWO_CORES = 1_000_000  # rows times (states + 2) squared: some ten milliseconds' work
 _STRETCHES = 10
+_NEEDS_COPY = Status.NEEDS_COPY.value
 _NONE_SAFE = -1.0  # below any interval
 
 
@@ -55,13 +56,13 @@ class KalmanState(FactoredState):
         super().begin()
         fixed = self.buffer, self.model.matrices.series
         self._step = partial(linear.step.unchecked(*fixed, self.innovations, 0.0, 0.0), *fixed)
-        # A step is copied first only if it may be refused: an exact reading may be impossible, and a longer interval
-        # than any before may overflow. With exact readings, no interval is safe.
+        # A step is copied first only if it may be refused: an exact reading may be impossible, and a huge belief or a
+        # longer interval than any before may overflow. With exact readings, no interval is safe.
         self._safe_interval = _NONE_SAFE if self.model.exact else 0.0
         self.direct = None if self.model.exact or self.model.takes_keywords else self._step
         work = self.buffer[0]
         self._inputs, self._variances = work["inputs"], np.einsum("ii->i", work["sensors"]["noise_cov"])
-        self._stale = self.buffer["sensors"]["stale"]
+        self._stale, self._copied = self.buffer["sensors"]["stale"], self.buffer["copied"]
 
     def assign(self, belief: Any, name: str) -> None:
         super().assign(belief, name)
@@ -71,17 +72,20 @@ class KalmanState(FactoredState):
     def step(self, reading: Floats, interval: float, earlier: float, now: float, rest: LiveRow | None = None) -> bool:
         if rest:
             self._set_columns(rest)
-        before = self.snapshot() if interval > self._safe_interval else None
         kernel = self._step  # Python finds an attribute sooner than it finds a method that is one
-        status = kernel(reading, interval, now)
-        if before:
+        status = _NEEDS_COPY if interval > self._safe_interval else kernel(reading, interval, now)
+        return status > 0 and self.finish_step(status, reading, interval, now)
+
+    def finish_step(self, status: int, reading: Floats, interval: float, now: float) -> bool:
+        if status == _NEEDS_COPY:
+            before = self.snapshot()
+            self._copied[0] = True
+            status = self._step(reading, interval, now)
+            self._copied[0] = False
             if status > ROW_REJECTED:
                 self.restore(before)
-            elif self._safe_interval != _NONE_SAFE:
+            elif _NONE_SAFE < self._safe_interval < interval:
                 self._safe_interval = interval
-        return status > 0 and self.was_rejected(status, reading)
-
-    def was_rejected(self, status: int, reading: Floats) -> bool:
         if status > ROW_REJECTED:
             checked_reading(reading, self.model.sizes.measures)
             raise failure(status)

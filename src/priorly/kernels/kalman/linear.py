@@ -9,7 +9,7 @@ from priorly.kernels.jit.addresses import onwards, prefetch_for_writing
 from priorly.kernels.jit.compiling import called, inlined
 from priorly.kernels.jit.entry import OPTIONAL, STRIDED, AxisSizes, entry
 from priorly.kernels.jit.records import Buffer, opened
-from priorly.kernels.jit.simd import cells, total, transfer
+from priorly.kernels.jit.simd import all_within, cells, total, transfer
 from priorly.kernels.kalman import storing
 from priorly.kernels.kalman.discretise import factor_noise, predicted_mean, set_interval
 from priorly.kernels.kalman.gate import gated_step
@@ -24,6 +24,7 @@ from priorly.kernels.kalman.ud import draw_state, expand_covariance
 from priorly.kernels.kalman.workspace import Status, Workspace
 from priorly.kernels.rows import Results, Rows, ends_series, restarts_at, row_number, starts_series, time_at
 
+_SAFE_SIZE = 1e40  # of a mean or a variance, from which one ordinary step does not overflow
 _PREFETCHED_ROWS, _PREFETCHED_NUMBERS, _CACHE_LINE = 4, 64, 8
 
 LiveReading = Annotated[Floats, "_", STRIDED]  # as the user gave it, so `copy_reading` checks it
@@ -196,6 +197,8 @@ def step(buffer: Buffer, series: Annotated[Floats, "_ _ _"], reading: LiveReadin
     work: Workspace = opened(buffer)
     if not copy_reading(reading, work.reading, work.measures):
         return Status.UNUSABLE.value
+    if not (work.copied or (all_within(work.belief.mean, _SAFE_SIZE) and all_within(work.belief.d, _SAFE_SIZE))):
+        return Status.NEEDS_COPY.value
     if interval > 0:
         set_interval(work, series, interval, time)
     was_steady = work.steady_rows == STEADY

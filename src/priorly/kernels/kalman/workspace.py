@@ -20,6 +20,7 @@ class Status(IntEnum):
     OVERFLOW = 3
     UNUSABLE = 4
     UNDEFINED = 5  # a function of the model failed
+    NEEDS_COPY = 6  # a live row was left untaken, since it may overflow and could not be undone
 
 
 # A reading's verdict is a sum of these.
@@ -162,6 +163,7 @@ class Workspace:
     input_count: int
     regressors: int  # so many entries at the end of H's one row come from each row's settings
     exact: bool  # some reading may be free of noise, so a zero variance has to be told from rounding
+    copied: bool  # the caller of a live step has a copy, with which to undo it
     motion: Motion
     sensors: ScalarReadings
     gate: Gate
