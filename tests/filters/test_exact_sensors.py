@@ -1,5 +1,7 @@
 """Sensors with no noise, or with noises that are tied, against the many-digit oracle."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -72,3 +74,26 @@ def test_a_wide_prior_that_cancels_in_two_steps_leaves_no_rounding():
         initial, readings = (np.zeros(4), np.diag([1e38, 1, 1e38, 1e38])), rng.normal(size=STEPS)
         model = pr.LinearModel(*matrices, pr.MultivariateNormal(*initial))
         assert_solves(model, solve(*matrices, readings, initial), readings, tolerance=1e-5)
+
+
+def test_the_rounding_of_an_exact_reading_is_not_taken_for_a_state_that_has_shrunk_away():
+    """By the fifth row the second state is 1e-24 of itself, so the readings say nothing of where it began."""
+    transition, observation, start = np.diag([0.9, 1e-6]), [[1.0, 0.7]], (np.zeros(2), np.eye(2))
+    readings = [np.nan] * 4 + [1.3 * 0.9**k for k in range(4, 7)]
+    model = pr.LinearModel(transition, np.zeros((2, 2)), observation, [[0.0]], initial=pr.MultivariateNormal(*start))
+    track = model.smooth(readings)
+    _, answer = solve(transition, np.zeros((2, 2)), observation, [[1e-30]], readings, start)
+    assert track.mean[0] == pytest.approx(answer.mean[0], abs=1e-6) == [1.3, 0]
+    assert track.sd[0] == pytest.approx(np.sqrt(answer.cov[0].diagonal()), abs=1e-6) == [0, 1]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_exact_readings_of_a_shrinking_state_leave_honest_error_bars(seed):
+    rng = np.random.default_rng(seed)
+    modes, observation, first = rng.normal(size=(3, 3)), rng.normal(size=(1, 3)), rng.normal(size=3)
+    transition = modes @ np.diag([0.9, 0.6, 10.0 ** -rng.integers(2, 7)]) @ np.linalg.inv(modes)
+    states = np.array(list(itertools.accumulate(range(7), lambda state, _: transition @ state, initial=first)))
+    initial = pr.MultivariateNormal(np.zeros(3), np.eye(3))
+    model = pr.LinearModel(transition, np.zeros((3, 3)), observation, [[0.0]], initial=initial)
+    track = model.smooth(states @ observation.T)
+    assert (np.abs(track.mean - states) < 5 * track.sd + 1e-6).all()

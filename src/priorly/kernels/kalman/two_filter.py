@@ -33,6 +33,7 @@ Reading = tuple[Floats, float, float]  # (h, y, r), for y = h x + noise of varia
 # A coefficient c of a reading counts as zero if dividing by c² could overflow: if c² is under these parts of |h|² or r.
 NEGLIGIBLE_IN_ROW = 1e-200
 NEGLIGIBLE_IN_VARIANCE = 1e-250
+_ROUNDING = 1e-15  # of an exact reading
 _FAR_BETTER = 1e3  # the factor in signal-to-noise ratio for which a pseudo-reading is taken out of its turn
 _NEEDS_REFINEMENT = 1e-8  # an update that leaves less of a variance than this costs the mean four digits or more
 
@@ -49,8 +50,8 @@ def _givens_rotation(pivot: Reading, other: Reading, c: float) -> tuple[Reading,
     These two are independent as well, and have the same likelihood. Variances stand in for Gentleman's weights, which
     are their reciprocals, so that a reading may be exact. If both are exact, the pivot stays as it is.
 
-    An exact reading always becomes the pivot. But if the variable's whole part in it is below its rounding, as with a
-    coefficient of cos(π/2), the other reading would be lost in that rounding too. So the other is the pivot then.
+    A reading that is exact to its rounding becomes the pivot. But if the variable's whole part in it is below that, as
+    with a coefficient of cos(π/2), the other reading would be lost in the rounding too. So the other is the pivot then.
 
     Gentleman (1973), Least Squares Computations by Givens Transformations Without Square Roots.
     """
@@ -59,11 +60,10 @@ def _givens_rotation(pivot: Reading, other: Reading, c: float) -> tuple[Reading,
     c_r1 = c * r1
     s = r2 + c * c_r1
     eliminated = chop(h2 - c * h1, abs(h2)), y2 - c * y1, s
-    if r1 * r2 == 0:
-        if r2 == 0 and abs(c) * (abs(y1) + math.sqrt(r1)) < CANCELLED * abs(y2):
-            return pivot, eliminated
-        if r1 == 0 and abs(y2) + math.sqrt(r2) < CANCELLED * abs(c * y1):
-            return (h2 / c, y2 / c, r2 / c**2), eliminated
+    if r2 <= (CANCELLED * y2) ** 2 and abs(c) * (abs(y1) + math.sqrt(r1)) < CANCELLED * abs(y2):
+        return pivot, eliminated
+    if r1 <= (CANCELLED * y1) ** 2 and abs(y2) + math.sqrt(r2) < CANCELLED * abs(c * y1):
+        return (h2 / c, y2 / c, r2 / c**2), eliminated
     if not s > TINY:
         return pivot, eliminated
     inverse_s = 1 / s
@@ -111,10 +111,15 @@ def backward_update(work: Workspace, h: Floats, y: float, r: float) -> None:
 
 @inlined
 def backward_update_row(work: Workspace, count: int) -> None:
-    """`backward_update` for each of the `count` decorrelated scalars that `decorrelate_row` has left."""
+    """`backward_update` for each of the `count` decorrelated scalars that `decorrelate_row` has left.
+
+    An exact reading is given the variance of its own rounding. Where the transition shrinks a state, going back
+    magnifies that rounding until it is all that the reading says of the state, which must not then pass for exact.
+    """
     for i in range(count):
         work.other_scratch[:] = work.sensors.rows[i]
-        backward_update(work, work.other_scratch, work.sensors.values[i], work.sensors.variances[i])
+        y, r = work.sensors.values[i], work.sensors.variances[i]
+        backward_update(work, work.other_scratch, y, r if r > 0 else (_ROUNDING * y) ** 2)
 
 
 @inlined
