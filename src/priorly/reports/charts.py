@@ -20,7 +20,7 @@ class Column:
     """A value for each row, or NaN. It may be rounded to a small share of its `scale`, or of itself if logarithmic."""
 
     values: Floats
-    scale: float | None = None  # such as its sd; without one, its range gives one
+    scale: float | None = None  # such as its sd; without one, the changes from row to row give one
     logarithmic: bool = False
 
 
@@ -29,7 +29,8 @@ class Layer:
     """Marks of one kind and colour, for rows in order of time.
 
     Its columns are `y`, with `sd` for a line that has a band; or `low` and `high` for a band alone. In a plane there is
-    `x` too, with `x_sd` and `correlation` for an ellipse. A layer of text is not drawn, only shown under the pointer.
+    `x` too, with `x_sd` and `correlation` for an ellipse. A line of several targets has each row's `target`. A layer of
+    text is not drawn, only shown under the pointer.
     """
 
     kind: Literal["line", "band", "dots", "crosses", "shade", "text"]

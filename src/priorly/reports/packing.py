@@ -20,18 +20,20 @@ from priorly.aliases import Floats, Indices
 from priorly.reports.charts import Chart, Column, Layer
 from priorly.reports.thinning import BUCKETS, extremes
 
-_FINENESSES = (10_000, 1000, 100, 20, 6)  # a scale has at least so many steps. The last adds 0.12% to an sd
-_DECIMAL = 100  # from this fineness up, a step is a power of ten, so that every digit shown is true
+_DIVISIONS = (10_000, 1000, 100, 20, 6)  # steps in a column's scale, at least. The last adds 0.12% to an sd
+_DECIMAL = 100  # from so many divisions up, a step is a power of ten, so that every digit shown is true
 # How many rows are merged, for each `Detail`. Rows that are kept need their own times, so shorter spans save nothing.
 _SPANS = (1, 1, 16), (1, 1, 48), (1, 1, 128), (1, 16, 128), (1, 48, 128), (1, 128, 128), (8, 128, 128)
 _BLANK, _VERBATIM = 0xFFFF, 0xFFFE  # the codes for no value, and for one that is too far from its prediction
 _SAMPLE_BLOCKS, _SAMPLE_ROWS = 8, 1024
 _MERGED_BYTES = 0.7  # about what a value costs more when its neighbours are left out
-_MS_IN_A_DAY = 86_400_000
+_LOG_SCALE, _SCALE_OF_CONSTANT = 0.2, 1e-3  # for a logarithmic column, and for one that never changes
+_SLACK = 1.001  # so that 0.0999999 counts as 0.1
+_MICROSECOND, _SECOND, _DAY = 1e-3, 1000.0, 86_400_000  # in milliseconds
 
 
 class _Plan(NamedTuple):
-    fineness: int
+    divisions: int
     spans: tuple[int, ...] = (1, 1, 1)
 
 
@@ -53,13 +55,13 @@ def packed(charts: list[Chart], room: int) -> dict[str, Any]:
 
 def _plans(rows: int) -> Iterator[_Plan]:
     """From every row in full, down to about the detail of a still picture."""
-    yield from map(_Plan, _FINENESSES)
+    yield from map(_Plan, _DIVISIONS)
     for spans in _SPANS:
-        yield _Plan(_FINENESSES[-1], spans)
+        yield _Plan(_DIVISIONS[-1], spans)
     span = _SPANS[-1][0]
     while rows / span > BUCKETS:
         span = span * 3 // 2
-        yield _Plan(_FINENESSES[-1], tuple(max(span, least) for least in _SPANS[-1]))
+        yield _Plan(_DIVISIONS[-1], tuple(max(span, least) for least in _SPANS[-1]))
 
 
 class _Packer:
@@ -73,7 +75,7 @@ class _Packer:
         times = [layer.times for chart in charts for layer in chart.layers]
         self.longest = max(map(len, times), default=1)
         # All times are rounded alike, so that a rejected reading, far from the next, still meets its own row.
-        self._gap = min(filter(None, (small(np.diff(_sample(each))) for each in times)), default=1.0)
+        self._gap = min(filter(None, (low_quantile(np.diff(_sample(each))) for each in times)), default=1.0)
 
     def _with_times(self, layer: Layer) -> Layer:
         columns = {"t": Column(layer.times), **layer.columns}
@@ -90,12 +92,12 @@ class _Packer:
     def _buckets(self, layer: Layer, plan: _Plan) -> int | None:
         """Into how many spans a layer is merged, if it is. A short one, such as of rejected readings, stays whole."""
         buckets = max(self.longest // plan.spans[layer.detail], BUCKETS)
-        return buckets if len(layer.times) > 2 * buckets * len(_telling(layer)) + buckets else None
+        return buckets if len(layer.times) > 2 * buckets * len(_coordinates(layer)) + buckets else None
 
-    def _rounding(self, name: str, column: Column, fineness: int) -> "_Rounding":
+    def _rounding(self, name: str, column: Column, divisions: int) -> "_Rounding":
         if name == "t":
-            return _time_rounding(self._gap, fineness, self._charts[0].dated)
-        return _Rounding(_step(column, fineness), column.logarithmic)
+            return _time_rounding(self._gap, divisions, self._charts[0].dated)
+        return _Rounding(_step(column, divisions), column.logarithmic)
 
     def guessed_size(self, plan: _Plan) -> float:
         """From the bytes that a sample of each column takes."""
@@ -103,17 +105,17 @@ class _Packer:
         for layer in (layer for layers in self._layers for layer in layers):
             buckets = self._buckets(layer, plan)
             for name, column in layer.columns.items():
-                cost = self._cost(name, column, plan.fineness)
+                cost = self._cost(name, column, plan.divisions)
                 if buckets:
-                    sizes[id(layer), name] = 2 * buckets * len(_telling(layer)) * (cost + _MERGED_BYTES)
+                    sizes[id(layer), name] = 2 * buckets * len(_coordinates(layer)) * (cost + _MERGED_BYTES)
                 else:
                     sizes[id(column)] = len(layer.times) * cost
         return sum(sizes.values())
 
-    def _cost(self, name: str, column: Column, fineness: int) -> float:
-        key = id(column), fineness
+    def _cost(self, name: str, column: Column, divisions: int) -> float:
+        key = id(column), divisions
         if key not in self._costs:
-            sample = self._rounding(name, column, fineness).steps(_sample(column.values))
+            sample = self._rounding(name, column, divisions).steps(_sample(column.values))
             self._costs[key] = len(_encoded(sample)["data"]) / len(sample)
         return self._costs[key]
 
@@ -129,7 +131,7 @@ class _Packer:
                 key = (id(layer), name) if buckets else id(column)
                 if key not in places:
                     places[key] = len(columns)
-                    rounding = self._rounding(name, column, plan.fineness)
+                    rounding = self._rounding(name, column, plan.divisions)
                     encoded = _encoded(rounding.steps(column.values[rows]))
                     columns.append({"step": rounding.step, "logarithmic": rounding.logarithmic, **encoded})
                 own[name] = places[key]
@@ -140,17 +142,18 @@ class _Packer:
         first, pairs = self._charts[0], zip(self._charts, self._layers, strict=True)
         charts = [{**chart.options, "layers": list(map(described, layers))} for chart, layers in pairs]
         clock = {"name": first.time, "dated": first.dated, "zone": first.zone}
-        return {"clock": clock, "coarse": plan.fineness < _DECIMAL, "charts": charts, "columns": columns}
+        return {"clock": clock, "coarse": plan.divisions < _DECIMAL, "charts": charts, "columns": columns}
 
 
-def _telling(layer: Layer) -> list[Column]:
+def _coordinates(layer: Layer) -> list[Column]:
     """The columns whose extremes are kept."""
     return [layer.columns[name] for name in ("x", "y", "low", "high") if name in layer.columns]
 
 
 def _kept(layer: Layer, buckets: int) -> Indices:
+    """The rows that stand for a layer that is merged into so many spans."""
     rows, kept = np.arange(float(len(layer.times))), np.zeros(len(layer.times), bool)
-    for column in _telling(layer):
+    for column in _coordinates(layer):
         kept[extremes(rows, column.values, buckets)] = True
     if "ordinary" in layer.options:  # extremes alone would make a sound model look wrong
         kept &= np.abs(layer.columns["y"].values) >= layer.options["ordinary"]
@@ -180,23 +183,23 @@ class _Rounding(NamedTuple):
         return np.rint((values - self.origin) * (self.unit / self.step))
 
 
-def _step(column: Column, fineness: int) -> float:
+def _step(column: Column, divisions: int) -> float:
     if column.logarithmic:
-        return 0.2 / fineness
-    scale = column.scale or small(np.abs(np.diff(_sample(column.values)))) or 1e-3
-    return _round_below(scale / fineness, (1,) if fineness >= _DECIMAL else (1, 2, 5))
+        return _LOG_SCALE / divisions
+    scale = column.scale or low_quantile(np.abs(np.diff(_sample(column.values)))) or _SCALE_OF_CONSTANT
+    return _round_below(scale / divisions, (1,) if divisions >= _DECIMAL else (1, 2, 5))
 
 
-def _time_rounding(gap: float, fineness: int, dated: bool) -> _Rounding:
+def _time_rounding(gap: float, divisions: int, dated: bool) -> _Rounding:
     """For rows that are seldom closer than `gap`. Dates become milliseconds since 1970, and keep their seconds."""
-    step = gap / max(fineness, _DECIMAL)
+    step = gap / max(divisions, _DECIMAL)
     if not dated:
-        return _Rounding(_round_below(min(step, max(1.0, gap / _FINENESSES[0]))))
-    step = min(max(step * _MS_IN_A_DAY, 1e-3), 1000.0)
-    return _Rounding(_round_below(step), origin=float(dates.date2num(np.datetime64(0, "s"))), unit=_MS_IN_A_DAY)
+        return _Rounding(_round_below(min(step, max(1.0, gap / _DIVISIONS[0]))))
+    step = min(max(step * _DAY, _MICROSECOND), _SECOND)
+    return _Rounding(_round_below(step), origin=float(dates.date2num(np.datetime64(0, "s"))), unit=_DAY)
 
 
-def small(sizes: Floats, share: float = 0.05) -> float | None:
+def low_quantile(sizes: Floats, share: float = 0.05) -> float | None:
     """A size that only some share of the positive ones are below, if there are any."""
     sizes = sizes[:: len(sizes) // (_SAMPLE_BLOCKS * _SAMPLE_ROWS) + 1]
     sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
@@ -205,9 +208,9 @@ def small(sizes: Floats, share: float = 0.05) -> float | None:
 
 def _round_below(size: float, leading: tuple[int, ...] = (1,)) -> float:
     """The largest number up to about `size` that is one of some digits times a power of ten."""
-    size = max(size * 1.001, 1e-300)  # so that 0.0999999 counts as 0.1
+    size = max(size * _SLACK, 1e-300)
     power = math.floor(math.log10(size))
-    return max(step for step in (float(f"{digit}e{power}") for digit in leading) if step <= size * 1.001)
+    return max(step for step in (float(f"{digit}e{power}") for digit in leading) if step <= size * _SLACK)
 
 
 def _encoded(steps: Floats) -> dict[str, Any]:

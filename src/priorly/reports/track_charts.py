@@ -10,23 +10,23 @@ import numpy as np
 from priorly.aliases import Floats
 from priorly.frames.times import Clock
 from priorly.reports.charts import Chart, Column, Detail, Layer
-from priorly.reports.packing import small
+from priorly.reports.packing import low_quantile
 from priorly.reports.panels import COLOURS, REACH, READING, REJECTED
 from priorly.reports.stretch import ALTERNATIVE_COLOURS, Stretch
 
 ORDINARY = 4  # sds. A smaller innovation is shown only as part of an even sample
 _MOST_NOISE = 100  # times the estimate's sd. More means that a wild reading has dragged the estimate away
+_QUARTILE, _QUARTILES_IN_SD = 0.25, 3  # a quarter of normal errors are within a third of their sd
 _METRES_IN_A_DEGREE = 111_000
 _PROBABILITY_SCALE, _CORRELATION_SCALE = 0.1, 0.3
 
 
-def course(stretches: list[Stretch], weights: Floats, column: int | None) -> Chart:
+def estimate_over_time(stretches: list[Stretch], weights: Floats, column: int | None) -> Chart:
     """The estimate of weights @ state, with the measured column that reads it, if one does."""
     bound, layers = stretches[0].track._bound, []
     space = bound.state_space
-    limits = (
-        [float(end) if np.isfinite(end) else None for end in space.bounds.of_sum(weights)] if space.bounds else None
-    )
+    ends = space.bounds.of_sum(weights) if space.bounds else ()
+    limits = [float(end) if np.isfinite(end) else None for end in ends]
     rotates = any(weights[list(places)].any() for places in space.rotations)
     turn = 2 * math.pi if rotates else float(np.abs(weights * bound.turns()).max())
     for stretch in stretches:
@@ -65,7 +65,7 @@ def path(stretches: list[Stretch], pair: list[int], names: list[str], read: bool
         columns["correlation"] = Column(correlation, _CORRELATION_SCALE)
         layers.append(Layer("line", _named(track.kind, stretch), stretch.colour, times, columns))
         if "degrees" in track._estimates.rows:
-            scale = (small(y_sd) or 1.0) / _METRES_IN_A_DEGREE
+            scale = (low_quantile(y_sd) or 1.0) / _METRES_IN_A_DEGREE
             latitude, longitude = (Column(values, scale) for values in stretch.of(track._shaped("degrees")).T)
             label = _named("latitude, longitude", stretch)
             degrees = {"x": latitude, "y": longitude}
@@ -80,7 +80,7 @@ def readings(stretches: list[Stretch], column: int) -> Chart:
     stretch, *forecasts = (each for each in stretches if each.series == 0)
     taken, rejected = stretch.readings(column)
     symbols = stretch.track.log.labels.symbols
-    scale = 1.0 if symbols else small(np.abs(np.diff(taken[~np.isnan(taken)])), 0.25)
+    scale = 1.0 if symbols else low_quantile(np.abs(np.diff(taken[~np.isnan(taken)])), _QUARTILE)
     colours = stretch.likeliest_colours(slice(None)) if stretch.track.alternatives else np.array([READING])
     layers = []
     for colour in map(str, np.unique(colours)):
@@ -131,7 +131,7 @@ def innovations(stretches: list[Stretch], names: list[str]) -> Chart:
 
 
 def estimate_columns(mean: Floats, sd: Floats) -> dict[str, Column]:
-    return {"y": Column(mean, small(sd)), "sd": Column(sd, logarithmic=True)}
+    return {"y": Column(mean, low_quantile(sd)), "sd": Column(sd, logarithmic=True)}
 
 
 def chart_of(stretch: Stretch, layers: list[Layer], **options: Any) -> Chart:
@@ -157,10 +157,10 @@ def _named(label: str, stretch: Stretch) -> str:
 
 def _noise(stretch: Stretch, column: int, mean: Floats, sd: Floats) -> float | None:
     """About the sd of the readings around their estimate, where they are quietest."""
-    typical = small(np.abs(stretch.readings(column)[0] - mean), 0.25)
+    typical = low_quantile(np.abs(stretch.readings(column)[0] - mean), _QUARTILE)
     if typical is None:
-        return small(sd)
-    return min(3 * typical, _MOST_NOISE * (small(sd) or math.inf))  # a quarter of normal errors are within sd / 3
+        return low_quantile(sd)
+    return min(_QUARTILES_IN_SD * typical, _MOST_NOISE * (low_quantile(sd) or math.inf))
 
 
 def _crosses(stretch: Stretch, columns: dict[str, Column]) -> Layer:
@@ -174,7 +174,7 @@ def _expected(stretch: Stretch, column: int) -> Iterator[Layer]:
     """A forecast's band for new readings."""
     if stretch.expected is not None:
         low, high = stretch.expected["_low"][:, column], stretch.expected["_high"][:, column]
-        scale = small((high - low) / (2 * REACH))
+        scale = low_quantile((high - low) / (2 * REACH))
         columns = {"low": Column(low, scale), "high": Column(high, scale)}
         label = _named("new readings", stretch)
         yield Layer("band", label, stretch.colour, stretch.times, columns, options={"ahead": True})

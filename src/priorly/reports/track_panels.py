@@ -79,7 +79,7 @@ def track_panels(shown: Track) -> list[Panel]:
     default_names = [f"reading {i}" if state is None else track.names[state] for i, state in enumerate(reads)]
     names = list(track.log.labels.measures or default_names)
     linear = {i: row for i, row in enumerate(sensors[:MOST_MEASURES]) if not np.isnan(row).any()}
-    panels = [_course(names[i], of_some, stretches, row, i) for i, row in linear.items()]
+    panels = [_estimate_panel(names[i], of_some, stretches, row, i) for i, row in linear.items()]
     pair: list[Any] = reads[:MOST_MEASURES]
     if (len(pair) == 2 or track.log.labels.ground) and None not in pair and pair[0] != pair[1]:
         panels.append(_path(of_some, stretches, pair[:2], names, read=True))
@@ -93,7 +93,7 @@ def track_panels(shown: Track) -> list[Panel]:
         if regressor >= 0:
             name = f"{name} \N{MULTIPLICATION SIGN} {track.log.labels.regressors[regressor]}"
             drawn = [replace(stretch, regressor=regressor) for stretch in stretches]
-        panels.append(_course(name, of_some, drawn, states[i], None))
+        panels.append(_estimate_panel(name, of_some, drawn, states[i], None))
     if track.alternatives:
         chances = Panel("Probabilities", _draw_chances, stretches).charted(track_charts.chances, stretches)
         panels.insert(len(panels) if track.names else 0, chances)
@@ -110,9 +110,9 @@ def track_panels(shown: Track) -> list[Panel]:
     return panels
 
 
-def _course(name: str, of_some: str, stretches: list[Stretch], weights: Floats, column: int | None) -> Panel:
-    panel = Panel(name + of_some, _draw_course, stretches, weights, column, name)
-    return panel.charted(track_charts.course, stretches, weights, column)
+def _estimate_panel(name: str, of_some: str, stretches: list[Stretch], weights: Floats, column: int | None) -> Panel:
+    panel = Panel(name + of_some, _draw_estimate_over_time, stretches, weights, column, name)
+    return panel.charted(track_charts.estimate_over_time, stretches, weights, column)
 
 
 def _path(of_some: str, stretches: list[Stretch], pair: list[int], names: list[str], read: bool) -> Panel:
@@ -133,7 +133,7 @@ def _stretches(tracks: list[Track]) -> list[Stretch]:
     return found
 
 
-def _draw_course(stretches: list[Stretch], weights: Floats, column: int | None, name: str, ax: Axes) -> None:
+def _draw_estimate_over_time(stretches: list[Stretch], weights: Floats, column: int | None, name: str, ax: Axes) -> None:
     in_view, rejected = [], []
     alone = stretches[-1].series == 0
     for stretch in stretches:

@@ -6,8 +6,9 @@
 // a forecast; `ordinary`, below which a dot is no extreme; `finest`, the last digit to show; `silent`, to show no values.
 
 const REACH = 1.959963984540054, ELLIPSE_REACH = 2.447746830680816;  // sds that hold 95%, on a line and in a plane
-const UNSETTLED = 10;  // times the median width of a band. Wider parts do not set the scale
-const MARGIN = 0.06, PATH_SPANS = 1500, MOST_ASPECT = 20;
+const WIDEST_BAND = 10;  // times the median width of a band. Wider parts do not set the scale
+const MARGIN = 0.06, PATH_SPANS = 1500, VALUE_TICKS = 4;
+const MOST_ASPECT = 20;  // of a path whose axes are taken to be in one unit
 const SIGNS = { line: "━", band: "▇", shade: "▇", dots: "●", crosses: "✕", text: "" };
 
 function element(tag, className, ...children) {
@@ -50,7 +51,7 @@ class Chart {
       toolbar_location: null,
       context_menu: null,
       sizing_mode: "stretch_both",
-      min_border_left: innerWidth < 600 ? 44 : 68,
+      min_border_left: innerWidth < NARROW ? 44 : 68,
       min_border_right: 16,
       outline_line_color: null,
       lod_threshold: null,
@@ -64,11 +65,9 @@ class Chart {
   }
 
   valueAxis() {
-    const { LinearAxis, LogAxis, BasicTicker } = Bokeh.Models;
-    if (this.logarithmic) return new LogAxis({ formatter: formatter((ticks) => ticks.map((tick) => spelt(tick))) });
-    const ticker = new BasicTicker({ desired_num_ticks: 4, min_interval: this.symbols ? 1 : 0 });
-    const names = (ticks) => ticks.map((tick) => this.symbols[tick]?.slice(0, 12) ?? "");
-    return new LinearAxis({ ticker, formatter: formatter(this.symbols ? names : spellTicks) });
+    if (this.logarithmic) return new Bokeh.Models.LogAxis({ formatter: formatter((ticks) => ticks.map((tick) => spelt(tick))) });
+    if (!this.symbols) return numberAxis(VALUE_TICKS);
+    return numberAxis(VALUE_TICKS, true, (ticks) => ticks.map((tick) => this.symbols[tick]?.slice(0, 12) ?? ""));
   }
 
   addAxis(axis, side, dimension) {
@@ -142,8 +141,8 @@ class Chart {
   }
 
   /** Say what the axes are, and what was given up to keep the page small. */
-  explain(axes, coarse) {
-    const merged = this.layers.filter(({ span }) => span > 1), notes = [axes];
+  explain(coarse) {
+    const merged = this.layers.filter(({ span }) => span > 1), notes = [this.axes];
     const steps = this.layers.filter(({ kind }) => kind !== "text" && kind !== "shade").map(({ y, low }) => (y ?? low).step);
     if (merged.length) {
       const which = [...new Set(merged.map(({ label }) => label))].join("; "), span = Math.max(...merged.map(({ span }) => span));
@@ -205,7 +204,7 @@ class TimeChart extends Chart {
       if (y) (kind === "crosses" ? rejected : values).push(picked(y, rows));
       if (!low) continue;
       const widths = Float64Array.from(rows, (row) => high[row] - low[row]).filter(Number.isFinite).sort();
-      const settled = rows.filter((row) => ahead || high[row] - low[row] <= UNSETTLED * widths[widths.length >> 1]);
+      const settled = rows.filter((row) => ahead || high[row] - low[row] <= WIDEST_BAND * widths[widths.length >> 1]);
       values.push(picked(low, settled), picked(high, settled));
     }
     let [low, high] = extent(...values);
@@ -234,9 +233,7 @@ class TimeChart extends Chart {
 /** The path in a plane: faint as a whole, and in full for the times in view, which it follows. */
 class PathChart extends Chart {
   constructor(figure, options, clock) {
-    const { LinearAxis, BasicTicker, Range1d } = Bokeh.Models;
-    const axis = new LinearAxis({ ticker: new BasicTicker({ desired_num_ticks: 4 }), formatter: formatter(spellTicks) });
-    super(figure, options, clock, new Range1d({ start: 0, end: 1 }), axis);
+    super(figure, options, clock, new Bokeh.Models.Range1d({ start: 0, end: 1 }), numberAxis(VALUE_TICKS));
     this.lines = this.layers.filter(({ kind }) => kind === "line");
     for (const layer of this.lines) {
       const { t, x, y, colour } = layer, rows = rowsToDraw(t, [x, y], t[0], t.at(-1), PATH_SPANS);
@@ -266,9 +263,9 @@ class PathChart extends Chart {
     if (across[0] > across[1] || up[0] > up[1]) return;
     const { width, height } = this.view.frame.bbox, ends = [padded(...across), padded(...up)];
     let sizes = ends.map(([low, high]) => high - low);
-    this.alike ??= this.metres || Math.max(...sizes) < MOST_ASPECT * Math.min(...sizes);  // or else they differ in unit
+    this.equalScales ??= this.metres || Math.max(...sizes) < MOST_ASPECT * Math.min(...sizes);
     const unit = Math.max(sizes[0] / width, sizes[1] / height);
-    if (this.alike && Number.isFinite(unit)) sizes = [unit * width, unit * height];
+    if (this.equalScales && Number.isFinite(unit)) sizes = [unit * width, unit * height];
     [this.xRange, this.yRange].forEach((range, i) => {
       const middle = (ends[i][0] + ends[i][1]) / 2;
       range.setv({ start: middle - sizes[i] / 2, end: middle + sizes[i] / 2 });

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 
 class Explorer {
   constructor(page, columns) {
-    const described = page.charts.map((chart) => ({ ...chart, layers: chart.layers.map((layer) => filled(layer, columns)) }));
+    const described = page.charts.map((chart) => ({ ...chart, layers: chart.layers.map((layer) => withColumns(layer, columns)) }));
     const times = described.flatMap(({ layers }) => layers.map(({ t }) => t));
     const step = Math.min(...times.map((t) => t.step)), [first, last] = extent(...times.map((t) => [t[0], t.at(-1)]));
     const margin = (last - first) / 100 || (page.clock.dated ? DAY : 1);
@@ -15,7 +15,7 @@ class Explorer {
     this.time = null;
     this.charts = [...document.querySelectorAll(".charted")].map((figure, i) => {
       const chart = new (described[i].plane ? PathChart : TimeChart)(figure, described[i], this.clock, this.shown);
-      chart.explain(chart.axes, page.coarse);
+      chart.explain(page.coarse);
       return chart;
     });
   }
@@ -111,7 +111,7 @@ class Explorer {
   }
 }
 
-function filled(layer, columns) {
+function withColumns(layer, columns) {
   return { ...layer, ...Object.fromEntries(Object.entries(layer.columns).map(([name, place]) => [name, columns[place]])) };
 }
 

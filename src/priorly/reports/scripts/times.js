@@ -1,17 +1,21 @@
 // Times and numbers as text. Dates are milliseconds since 1970, and are shown in the log's zone, not the reader's.
 
 const DAY = 86400000;
+const NARROW = 600;  // pixels across a page that gets fewer ticks and narrower margins
+
+/** The decimal place of a step's first digit, where 0.0999999 counts as 0.1. */
+const decimalsOf = (step) => -Math.floor(Math.log10(step * 1.001));
 
 /** A number down to the digit of `step`, without zeros at its end. */
 function spelt(value, step) {
   if (!step) return String(+value.toPrecision(3));
-  const decimals = -Math.floor(Math.log10(step * 1.001));
+  const decimals = decimalsOf(step);
   return String(+(decimals > 100 ? value : +value.toFixed(Math.max(decimals, 0))).toPrecision(15));
 }
 
 /** A mean and its sd to two digits of the sd, as in the summary, or to as many as the page holds. */
 function plusMinus(mean, sd, step) {
-  const decimals = -Math.floor(Math.log10(Math.max(sd / 10, step) * 1.001));
+  const decimals = decimalsOf(Math.max(sd / 10, step));
   if (sd < step / 100 || decimals > 12) return `${spelt(mean, step)} ± ${sd < 1e-300 ? 0 : +sd.toPrecision(2)}`;
   return `${mean.toFixed(Math.max(decimals, 0))} ± ${+sd.toPrecision(2)}`;
 }
@@ -30,8 +34,7 @@ class NumberClock {
   }
 
   axis() {
-    const ticker = new Bokeh.Models.BasicTicker({ desired_num_ticks: ticksAcross(), min_interval: this.name === "row" ? 1 : 0 });
-    return new Bokeh.Models.LinearAxis({ ticker, formatter: formatter(spellTicks) });
+    return numberAxis(ticksAcross(), this.name === "row");
   }
 }
 
@@ -97,7 +100,13 @@ class DateClock {
 }
 
 function ticksAcross() {
-  return innerWidth < 600 ? 3 : 6;
+  return innerWidth < NARROW ? 3 : 6;
+}
+
+/** An axis with about `count` ticks, which are `whole` numbers if need be. */
+function numberAxis(count, whole = false, spell = spellTicks) {
+  const ticker = new Bokeh.Models.BasicTicker({ desired_num_ticks: count, min_interval: whole ? 1 : 0 });
+  return new Bokeh.Models.LinearAxis({ ticker, formatter: formatter(spell) });
 }
 
 function spellTicks(ticks) {
