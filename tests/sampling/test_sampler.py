@@ -110,13 +110,15 @@ def test_a_change_point_at_any_time_makes_the_density_jump():
     assert np.mean(59 * expit(flat(chains)[:, :1]) <= k, axis=0) == approx(exact.cumsum(), abs=0.06)
 
 
-def test_divergences_are_met_with_smaller_steps_or_handed_back():
+def test_divergences_are_met_with_smaller_steps(monkeypatch):
     banana = block(lambda a, b: -a * a / 2 - ((b - a * a) / 0.2) ** 2 / 2, A, B)
-    hasty, patient = run(2, banana, patient=False), run(2, banana)
-    assert hasty.divergent and patient.converged and not patient.divergent
-    assert np.abs(hasty.draws[hasty.diverged][:, 0]).mean() > 1  # out in the arms
-    assert patient.step_sizes.mean() < hasty.step_sizes.mean()
-    assert flat(patient)[:, 1].mean() == approx(1, abs=0.15)
+    chains = run(2, banana)
+    assert chains.converged and not chains.divergent
+    assert flat(chains)[:, 1].mean() == approx(1, abs=0.15)
+    monkeypatch.setattr(sampler, "_TARGETS", sampler._TARGETS[:1])
+    unmended = run(2, banana)
+    assert unmended.divergent and chains.step_sizes.mean() < unmended.step_sizes.mean()
+    assert np.abs(unmended.draws[unmended.diverged][:, 0]).mean() > 1  # out in the arms
 
 
 def test_chains_that_stay_in_two_modes_are_given_up_on():

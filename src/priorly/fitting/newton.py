@@ -37,11 +37,20 @@ Derivatives = tuple[Floats, Floats]  # the gradient, and the information
 TOLERANCE = 1e-6  # of log likelihood: a step that predicts a smaller gain is the last
 FLAT = 1e-3  # less information than this leaves a coordinate unknown over its whole range
 
-_MOST_BACKTRACKS = 12
+_SURE_TOLERANCE = TOLERANCE / 100  # for a gain that was realised, or that exact derivatives predict
+# With exact derivatives, so small a gain and so short a step are the last if the next gain will be below the third.
+_QUADRATIC_GAIN, _QUADRATIC_STEP, _LEAST_NEXT_GAIN = 1e-2, 1e-4, 1e-11
+_LEAST_EIGENVALUE = 1e-9  # of the scaled information, in a step's denominator
+_MOST_BACKTRACKS, _BACKTRACK = 12, 0.25
 _LONGEST_STEP, _LONGEST_FINAL_STEP, _FURTHEST_POSITION = 2.0, 0.5, 300.0
+_OFF_SADDLE = 0.25  # of the longest step: the least along negative curvature
 _NARROWEST_DIFFERENCE, _WIDEST_DIFFERENCE = 1e-10, 0.003
+_FIRST_DIFFERENCE = _WIDEST_DIFFERENCE / 3
+_NARROWING = 100  # of differences that have crossed a boundary
+# Differences that were so many times as wide as they should be may mislead a step, and cannot give the Hessian.
+_WIDE_FOR_STEP, _WIDE_FOR_HESSIAN = 2, 30
 _DIFFERENCE_IN_STDERRS = 0.03  # wide enough for rounding not to show, and narrow enough for f to be quadratic
-_ROUNDING = 1e-12  # the relative error of f
+_ROUNDING, _LEAST_ROUNDING = 1e-12, 1e-14  # the relative error of f, at worst and at best
 _NEGLIGIBLE_GAIN = 5e-4  # a search that cannot realise a smaller predicted gain has still converged
 _GRADIENT_NARROWING = 0.003  # differences of the gradient are one-sided, and lose fewer digits than those of f
 _LEAST_QUASI_GAIN = 1e-8  # quasi-Newton steps are cheap, and end where the Newton step after them is surely the last
@@ -99,7 +108,7 @@ def maximise(
     A concave objective may bring its own way to `solve` for the step I⁻¹ g, and its exact I may then be sparse.
     """
     position, (value,) = start, objective([start])
-    widths = np.full(len(start), _WIDEST_DIFFERENCE / 3)  # of the finite differences
+    widths = np.full(len(start), _FIRST_DIFFERENCE)  # of the finite differences
     predicted, cramped = 0.0, False
     left = effort.iterations
     while left > 0:
@@ -115,7 +124,7 @@ def maximise(
             if widths.max() < _NARROWEST_DIFFERENCE:
                 break
             cramped = not (exact or gradients)
-            widths = widths / 100 if cramped else widths
+            widths = widths / _NARROWING if cramped else widths
             exact = gradients = None
             continue
         widths_used, widths = widths, widths if exact else _difference_widths(information)
@@ -125,7 +134,7 @@ def maximise(
         slack = _ROUNDING * abs(value) if final and exact else 0.0
         found = line_search(objective, position, step, value - slack, 1 if final else _MOST_BACKTRACKS)
         if found:
-            final = final or (found.value - value < TOLERANCE / 100 and predicted < 2 * _NEGLIGIBLE_GAIN)
+            final = final or (found.value - value < _SURE_TOLERANCE and predicted < 2 * _NEGLIGIBLE_GAIN)
             differenced = effort.far_off and not (exact or gradients or cramped) and _is_concave(information)
             if (gradients or differenced) and not final:
                 left -= _QUASI_ROUND - 1 if differenced else 0
@@ -138,16 +147,16 @@ def maximise(
             final = final or predicted < _NEGLIGIBLE_GAIN + _ROUNDING * abs(value)
             if gradients and not final and len(start) <= _MOST_DIFFERENCED:
                 gradients = None  # rounding can spoil a gradient where it spares f, as under a very wide prior
-            elif not final and (widths_used < 2 * widths).all():  # narrower differences would not help
+            elif not final and (widths_used < _WIDE_FOR_STEP * widths).all():  # narrower differences would not help
                 break
-        if final and (widths_used < 30 * widths).all():  # or else they were too wide to give the Hessian
+        if final and (widths_used < _WIDE_FOR_HESSIAN * widths).all():
             return Optimum(position, value, information, True, cramped)
     return Optimum(position, value, information, False)
 
 
 def line_search(objective: Objective, position: Floats, step: Floats, floor: float, trials: int) -> Point | None:
     """The first of ever shorter steps that ends above the floor, if any does."""
-    for shrink in 0.25 ** np.arange(trials):
+    for shrink in _BACKTRACK ** np.arange(trials):
         trial = np.clip(position + shrink * step, -_FURTHEST_POSITION, _FURTHEST_POSITION)
         (reached,) = objective([trial])
         if reached > floor:
@@ -193,7 +202,7 @@ def _quasi_newton(
         if not np.isfinite(information).all():
             break
         step = _quasi_newton_step(gradient, information)
-        if gradient @ step / 2 < _LEAST_QUASI_GAIN + _ROUNDING * abs(point.value) / 100:
+        if gradient @ step / 2 < _LEAST_QUASI_GAIN + _LEAST_ROUNDING * abs(point.value):
             return point, True
         found = line_search(objective, point.position, step, point.value, _MOST_BACKTRACKS // 2)
         if not found:
@@ -213,7 +222,7 @@ def _quasi_newton_step(gradient: Floats, information: Floats) -> Floats:
 
 def derivatives_from_gradients(gradients: Gradients, position: Floats, widths: Floats | None = None) -> Derivatives:
     """The gradient, and the information from its forward differences. `widths` are those that would suit f itself."""
-    steps = _GRADIENT_NARROWING * (np.full(len(position), _WIDEST_DIFFERENCE / 3) if widths is None else widths)
+    steps = _GRADIENT_NARROWING * (np.full(len(position), _FIRST_DIFFERENCE) if widths is None else widths)
     (gradient,) = gradients([position])
     if not np.isfinite(gradient).all():
         return gradient, np.outer(gradient, gradient)
@@ -236,8 +245,9 @@ def _is_final(step: Floats, predicted: float, predicted_before: float, exact: bo
     if not exact:
         return predicted < TOLERANCE and length < _LONGEST_FINAL_STEP
     # Convergence is quadratic, so the next predicted gain will be about predicted³ / predicted_before².
-    next_is_nothing = 0 < predicted < 1e-2 and length < 1e-4 and predicted**3 < 1e-11 * predicted_before**2
-    return next_is_nothing or (predicted < TOLERANCE / 100 and length < _LONGEST_FINAL_STEP)
+    is_close = 0 < predicted < _QUADRATIC_GAIN and length < _QUADRATIC_STEP
+    next_is_nothing = is_close and predicted**3 < _LEAST_NEXT_GAIN * predicted_before**2
+    return next_is_nothing or (predicted < _SURE_TOLERANCE and length < _LONGEST_FINAL_STEP)
 
 
 def _difference_widths(information: Floats) -> Floats:
@@ -258,10 +268,10 @@ def _newton_step(gradient: Floats, information: Floats) -> Floats:
     directions = directions / scales[:, None]
     slopes = gradient @ directions
     longest = _LONGEST_STEP / np.abs(directions).max(axis=0)
-    lengths = np.minimum(np.abs(slopes) / np.maximum(np.abs(eigenvalues), 1e-9), longest)
+    lengths = np.minimum(np.abs(slopes) / np.maximum(np.abs(eigenvalues), _LEAST_EIGENVALUE), longest)
     # Where a coordinate folds at a bound the slope is 0 even at a minimum, so move off along negative curvature.
     saddle = eigenvalues * longest**2 < -FLAT
-    lengths[saddle] = np.maximum(lengths, longest / 4)[saddle]
+    lengths[saddle] = np.maximum(lengths, _OFF_SADDLE * longest)[saddle]
     return directions @ np.copysign(lengths, slopes)
 
 

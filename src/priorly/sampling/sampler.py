@@ -119,7 +119,6 @@ def sample(
     cov: Floats | None = None,
     quantities: Quantities | None = None,
     effective_size: float = 1000,
-    patient: bool = True,
 ) -> Chains:
     """Draw from a density by the no-U-turn sampler.
 
@@ -137,8 +136,6 @@ def sample(
         From an array (points, unknowns) to one (points, quantities) of what is to be judged. By default, the unknowns.
     effective_size
         How many independent draws the answer should be worth.
-    patient
-        Whether to meet divergences with smaller steps. If not, the first round that has them is returned.
 
     Returns
     -------
@@ -150,7 +147,7 @@ def sample(
     ensemble = Ensemble(density, np.asarray(starts, float), cov, np.random.default_rng(rng))
     informed = cov is not None and cov.ndim == 2
     with tasks.shown():
-        return _Sampler(ensemble, quantities, effective_size).run(patient, informed)
+        return _Sampler(ensemble, quantities, effective_size).run(informed)
 
 
 class _Sampler:
@@ -161,14 +158,14 @@ class _Sampler:
         self._most_gradients = max(MOST_COST / ensemble.step_cost, FEWEST_GRADIENTS)
         self._steps_per_draw = 1.0  # of all chains together, as last seen
 
-    def run(self, patient: bool, informed: bool) -> Chains:
+    def run(self, informed: bool) -> Chains:
         if not informed:
             self._approach()
         self._warm_up(_WINDOWS[:1] if informed else _WINDOWS)
         chains = self._extended(None, self._first_count())
         while True:
             made = chains.draws.shape[1]
-            if chains.escaped.any() or (chains.divergent and not patient):
+            if chains.escaped.any():
                 return chains
             if chains.divergent and len(self._targets) > 1 and self._affordable() >= 2 * made:
                 self._targets.pop(0)

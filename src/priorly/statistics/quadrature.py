@@ -34,6 +34,20 @@ _HIGHEST_DEGREE = 4  # of a polynomial that continues g into a tail
 _HIGHEST_POWER = 10  # of u, past which g counts as an exponential
 _EXACT_FIT = 2e-8  # relative
 
+_TAIL_POINTS = 12  # at which the last stretch of a tail is looked at
+_LEAST_DECAY = 1e-5  # of a tail's exponential: a slower one is the rounding of none
+_DIED_OUT, _DYING = 100, 0.1  # log |g w| is so far below its peak, and falls so fast in u, that its tail is nothing
+_UNIMPORTANT = 25  # below the peak of log |g w|: such a tail counts only if g grows steadily
+_STEADY_GROWTH, _JITTER = 1e-8, 1e-3  # of log |g| between points: at every one, or at any
+_BEFORE_ROUNDING = -27, -20  # log weights at which g still has some digits
+_LEAST_FALL, _KEEPING_UP = 2, 0.999  # of the log weight between those, and the share of it by which log |g| then grows
+
+_SPIKE = 1.3  # times its lower neighbour: a lower peak of |g| is a smooth top
+_AT_ZERO = 1e-16  # of a spike's bracket: a top this near to 0 is at 0
+_TINY_STEP, _LEAST_STEP = 1e-13, 1e-15  # from a top: relative to it, and to its bracket
+_POLE_GROWTH, _POLE_STEPS = 1.5, 1000  # at a pole, |g| still grows by the first from so many tiny steps away to one
+_SAME_POLE = 1e-12  # relative
+
 
 @cache
 def gauss_legendre_rule(count: int) -> tuple[Floats, Floats]:
@@ -73,7 +87,7 @@ def exponential_tail(log_outer: float, log_inner: float, gap: float) -> float:
     if log_outer == -math.inf or log_inner == -math.inf or math.isnan(log_outer - log_inner):
         return 0.0
     decay = (log_inner - log_outer) / gap
-    return float(np.exp(log_outer) / decay) if decay > 1e-5 else math.inf  # a slower decay is the rounding of none
+    return float(np.exp(log_outer) / decay) if decay > _LEAST_DECAY else math.inf
 
 
 def _integrate(
@@ -118,7 +132,8 @@ def _truncate(integrand: Integrand, chart: Substitution, edges: Floats) -> tuple
         first, last = (usable[0], usable[-1]) if len(usable) > 1 else (0, len(edges) - 1)
         if refined or last - first == len(edges) - 1:
             break
-        finer = [np.linspace(edges[k], edges[k + 1], 12) for k in (first - 1, last) if 0 <= k < len(edges) - 1]
+        failing = [k for k in (first - 1, last) if 0 <= k < len(edges) - 1]
+        finer = [np.linspace(edges[k], edges[k + 1], _TAIL_POINTS) for k in failing]
         edges = np.unique(np.concatenate([edges, *finer]))
     tails = np.zeros(3)
     logs = np.log(np.abs(values)) + log_weights
@@ -126,7 +141,7 @@ def _truncate(integrand: Integrand, chart: Substitution, edges: Floats) -> tuple
     for outer, inward in (first, 1), (last, -1):
         inner = outer + inward
         gap = abs(edges[outer] - edges[inner])
-        died_out = logs[outer] + gap / 10 <= logs[inner] < log_peak - 100  # far below its peak, and still falling
+        died_out = logs[outer] + _DYING * gap <= logs[inner] < log_peak - _DIED_OUT
         mass = exponential_tail(log_weights[outer], log_weights[inner], gap)
         if math.isfinite(values[outer]) and not died_out:
             slow = None
@@ -150,7 +165,7 @@ def _mean_of_logarithm(
 
     The first is exact for the moments of a logarithm. The second has the slope and curvature of any other log |g|.
     """
-    u = chart.snapped(end + inward * np.linspace(0, abs(end) / 4, 12))
+    u = chart.snapped(end + inward * np.linspace(0, abs(end) / 4, _TAIL_POINTS))
     t = inward * (end - u)
     _, values, _ = integrand(u)
     log_sizes = np.log(np.abs(values))
@@ -173,14 +188,14 @@ def _mean_of_logarithm(
 
 def _tail_of_g(integrand: Integrand, inner: float, outer: float, log_peak: float) -> float:
     """The integral of g w beyond `outer`, judged from the last panel. `log_peak` is the greatest log |g w|."""
-    _, values, log_weights = integrand(np.linspace(inner, outer, 12))
+    _, values, log_weights = integrand(np.linspace(inner, outer, _TAIL_POINTS))
     log_sizes = np.log(np.abs(values))
     growth = np.diff(log_sizes)
     logs = log_sizes + log_weights
-    if not (growth > 1e-8).all():  # |g| does not grow steadily, as a power would
-        if not logs.max() > log_peak - 25:  # and the tail is under 1e-11 of the peak
+    if not (growth > _STEADY_GROWTH).all():  # |g| does not grow steadily, as a power would
+        if not logs.max() > log_peak - _UNIMPORTANT:
             return 0.0
-        if (growth > 1e-3).any():  # g oscillates or jitters, and matters here only if it is huge
+        if (growth > _JITTER).any():  # g oscillates or jitters, and matters here only if it is huge
             return float(np.sum(np.sign(values[values != 0]) * math.inf)) if log_weights[-1] < _FAR_TAIL else 0.0
     return math.copysign(exponential_tail(logs[-1], logs[0], abs(outer - inner)), values[-1])
 
@@ -194,10 +209,10 @@ def _hidden_divergence(integrand: Integrand, edges: Floats, values: Floats, log_
     far = values[tail][log_weights[tail] < _FAR_TAIL][-2:]
     if len(far) < 2 or (far[0] != far[1] and math.isfinite(far[0]) and math.isfinite(far[1])):
         return 0.0
-    # At weights of 2e-12 and 2e-9, g still has some digits.
-    _, (outer, inner), logs = integrand(np.interp([-27, -20], np.fmax(log_weights[tail], -1e300), edges[tail]))
+    further_in = np.interp(_BEFORE_ROUNDING, np.fmax(log_weights[tail], -1e300), edges[tail])
+    _, (outer, inner), logs = integrand(further_in)
     fall = logs[1] - logs[0]
-    diverges = inner != 0 and fall > 2 and np.log(abs(outer / inner)) > 0.999 * fall
+    diverges = inner != 0 and fall > _LEAST_FALL and np.log(abs(outer / inner)) > _KEEPING_UP * fall
     return math.copysign(math.inf, outer) if diverges else 0.0
 
 
@@ -209,16 +224,16 @@ def _poles(g: Curve, x: Floats, values: Floats, weights: Floats) -> Floats:
 
     distinct = np.diff(x, prepend=-math.inf) > 0
     x, sizes, weights = x[distinct], np.abs(values[distinct]), weights[distinct]
-    spikes = local_maxima(sizes)  # of which a smooth top, hardly above its neighbours, is none
-    spikes = spikes[(sizes[spikes] > 1.3 * np.minimum(sizes[spikes - 1], sizes[spikes + 1])) & (weights[spikes] > 0)]
+    spikes = local_maxima(sizes)
+    neighbours = np.minimum(sizes[spikes - 1], sizes[spikes + 1])
+    spikes = spikes[(sizes[spikes] > _SPIKE * neighbours) & (weights[spikes] > 0)]
     if len(spikes) == 0:
         return np.empty(0)
     spikes = spikes[np.argsort(-weights[spikes])[: 4 * _MOST_POLES]]
     low, high = x[spikes - 1], x[spikes + 1]
     tops = grid_maximise(size, low, high)
-    tops[np.abs(tops) < 1e-16 * (high - low)] = 0
-    # At a pole, |g| is still growing between a thousand tiny steps away and one.
-    step = np.maximum(1e-13 * np.abs(tops), 1e-15 * (high - low))
-    close, further = size(tops + step * np.array([[-1, 1], [-1000, 1000]])[..., None])
-    poles = np.unique(tops[(close > 1.5 * further).any(axis=0)][:_MOST_POLES])
-    return poles[np.diff(poles, prepend=-math.inf) > 1e-12 * np.abs(poles)]
+    tops[np.abs(tops) < _AT_ZERO * (high - low)] = 0
+    step = np.maximum(_TINY_STEP * np.abs(tops), _LEAST_STEP * (high - low))
+    close, further = size(tops + step * np.array([[-1, 1], [-_POLE_STEPS, _POLE_STEPS]])[..., None])
+    poles = np.unique(tops[(close > _POLE_GROWTH * further).any(axis=0)][:_MOST_POLES])
+    return poles[np.diff(poles, prepend=-math.inf) > _SAME_POLE * np.abs(poles)]
