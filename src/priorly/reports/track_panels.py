@@ -133,7 +133,9 @@ def _stretches(tracks: list[Track]) -> list[Stretch]:
     return found
 
 
-def _draw_estimate_over_time(stretches: list[Stretch], weights: Floats, column: int | None, name: str, ax: Axes) -> None:
+def _draw_estimate_over_time(
+    stretches: list[Stretch], weights: Floats, column: int | None, name: str, ax: Axes
+) -> None:
     in_view, rejected = [], []
     alone = stretches[-1].series == 0
     for stretch in stretches:
