@@ -18,6 +18,7 @@ from priorly.frames.finding import ColumnPreview, find_time
 from priorly.frames.roles import Roles
 from priorly.frames.times import instant
 
+SAVED = Path(__file__).parents[1] / "saved"
 NEW_YEAR = [datetime(2023, 12, 31, 23, 58, 30) + timedelta(seconds=3 * k) for k in range(60)]
 HOURLY = [datetime(2024, 2, 28, 5) + timedelta(hours=k) for k in range(60)]
 MONTHLY = [datetime(1958 + k // 12, 1 + k % 12, 1) for k in range(2, 40)]
@@ -240,6 +241,13 @@ def test_a_state_past_midnight_is_resumed_only_from_the_first_row(run):
     assert "replay the log from its first row" in run(f"filter log.csv {LEVEL} {options}", status=2).err
     log(cells)
     assert estimates(run, options) == pytest.approx(estimates(run, "--output -")[40:])
+
+
+def test_a_stored_state_past_midnight_still_opens(run):
+    cells = spelt("%T", NEW_YEAR)
+    Path("s.json").write_bytes((SAVED / "stream-version-1-midnight.json").read_bytes())  # stopped after 40 rows
+    log(cells)
+    assert estimates(run, "--follow --state s.json") == pytest.approx(estimates(run, "--output -")[40:])
 
 
 @pytest.mark.parametrize("period", [86_400, 604_800, 604_800_000, 2**32])
