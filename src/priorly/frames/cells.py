@@ -14,6 +14,7 @@ _SIGNED_NUMBER = r"^[+-][.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?$"
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 NUMBER_LIKE = rf"^\s*[+\u2212-]?[.,]?[0-9][0-9.,{_SPACES}]*([eE][+-]?[0-9]+)?\s*$"
 NO_READING = r"^(\*+|-{3,}|MM?)$"  # as agencies mark a gap among numbers
+_NO_READING = re.compile(NO_READING)
 _LOOKED_AT = 200
 _CONVENTIONS = ((".", _SPACES), (",", _SPACES), (",", "."), (".", ","))  # the decimal mark, and the thousands marks
 
@@ -36,8 +37,8 @@ def guarded(text: pl.Series) -> pl.Series:
 
 def first_cells(cells: pl.Series) -> list[str]:
     """The first that are not missing, by which to judge how a column is spelt."""
-    head = cells.drop_nulls().head(_LOOKED_AT)
-    return [cell for cell in map(str.strip, head) if cell.lower() not in MISSING and not re.match(NO_READING, cell)]
+    head = (cells.drop_nulls() if cells.has_nulls() else cells).head(_LOOKED_AT).to_list()
+    return [cell for cell in map(str.strip, head) if cell.lower() not in MISSING and not _NO_READING.match(cell)]
 
 
 def number_cells(cells: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """A column of a file as numbers, times or text. Each choice is made from the whole column."""
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,6 +39,7 @@ from priorly.frames.tables import MISSING, absent, parse_numbers, unpatterned
 
 NO_LABEL = ("na", "n/a", "nan", "null", "#n/a")  # "none" and "-" may be a factor's levels
 _CODE = r"^[+-]?(0\d|\d{16,})\d*$"  # leading zeros, or more digits than a float or a workbook holds
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}([eE][+-]?\d+)?")
 _DRESSED_NUMBER = r"^\W*\d[\d.,]*\W*$"  # such as (2.5), <0.1 or 12%
 _WORKBOOK_DATE = r"^\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?$"
 
@@ -75,12 +77,10 @@ class ColumnReader:
 
     def _parsed(self, cells: pl.Series) -> pl.Series:
         if cells.dtype != pl.String:
-            return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
+            return _without_nan(cells) if cells.dtype.is_float() else cells
         parsed = None if self.spelling.decimal == "," else _all_as(cells, pl.Float64)
-        if parsed is not None:
-            head = cells.head(HEAD_ROWS)
-            if self.grid.separator == "," or "," not in conventions(number_cells(head)):  # else 1.234 may be thousands
-                return parsed.fill_nan(None)
+        if parsed is not None and (self.grid.separator == "," or not _may_have_thousands(cells)):
+            return _without_nan(parsed)
         axis = axis_of(cells.name.rstrip(), self.wanted.geographic)
         if are_angles(first_cells(cells), axis):
             return angles(without_gap_words(cells.str.strip_chars(), self.spelling), axis)
@@ -166,25 +166,21 @@ class ColumnReader:
         if _all_as(cells, pl.Float64) is not None and not cells.str.contains(_CODE).any():
             return self.numbers(cells)
         text = self.labels(cells)
+        has_sds = cells.name.rstrip() in (*self.grid.sds, *self.grid.sds.values())
+        if not (has_sds or text.str.contains(r"\d").any()):
+            return text
         filled = text.filter(~(text.str.to_lowercase().is_in(MISSING) | are_gap_words(text, self.spelling)))
         numbers = are_numbers(filled)
         if len(filled) and filled.str.contains(DATE_LIKE).all():
             with suppress(InputError):  # nobody asked for these dates
                 return self.times(text)
-        elif not numbers.all() and self._has_notation(filled):
+        elif not numbers.all() and (has_sds or _has_notation(filled)):
             return self.numbers(cells)
         elif numbers.any() and not text.str.contains(_CODE).any():
             with_numbers = (numbers | filled.str.contains(_DRESSED_NUMBER)).sum()
             if 4 * with_numbers >= 3 * len(filled):
                 return self.numbers(cells)
         return text
-
-    def _has_notation(self, filled: pl.Series) -> bool:
-        """Whether the column holds angles, or readings with units or the like."""
-        name, head = filled.name.rstrip(), first_cells(filled)
-        if name in self.grid.sds or name in self.grid.sds.values() or are_angles(head, axis_of(name)):
-            return True
-        return are_readings(head) and 4 * sum(map(is_number, head)) < 3 * len(head)
 
     @_under_any_name
     def unharmed(self, cells: pl.Series, typed: bool) -> pl.Series:
@@ -247,6 +243,24 @@ class ColumnReader:
 
     def _unguarded(self, text: pl.Series) -> pl.Series:
         return text.str.replace(GUARDED, "$1") if self.grid.separator else text
+
+
+def _has_notation(filled: pl.Series) -> bool:
+    """Whether the column holds angles, or readings with units or the like."""
+    head = first_cells(filled)
+    if are_angles(head, axis_of(filled.name.rstrip())):
+        return True
+    return are_readings(head) and 4 * sum(map(is_number, head)) < 3 * len(head)
+
+
+def _without_nan(numbers: pl.Series) -> pl.Series:
+    return numbers.fill_nan(None) if math.isnan(numbers.sum()) else numbers
+
+
+def _may_have_thousands(plain: pl.Series) -> bool:
+    """Whether some of a column's plain numbers have points, and the first may all mark thousands, as in 1.234."""
+    pointed = [cell for cell in plain.head(HEAD_ROWS).to_list() if cell and "." in cell]
+    return all(map(_THOUSANDS.fullmatch, pointed)) and plain.str.contains(".", literal=True).any()
 
 
 def _has_words(cells: pl.Series) -> bool:

@@ -195,11 +195,11 @@ def _of_words(rows: Sequence[Row], wanted: Sequence[str]) -> Layout:
     names = [name for name in wanted if column_number(name, max(map(len, rows), default=0)) is None]
     below, header = _header_by_words(rows[opening:][:HEAD_ROWS], names)
     header += opening
-    anywhere, other = _header_by_words(rows, names)
     first = (rows[0][0] or "") if opening == 1 and len(rows[0]) == len(rows[1]) else ""
     is_numpys = first and not PROSE.search(first) and (len(rows[0]) > 1 or len(first.split()) <= 2)
-    if anywhere[0] > below[0] or is_numpys:
-        header = other
+    if is_numpys or below[0] < len(names):
+        anywhere, other = _header_by_words(rows, names)
+        header = other if is_numpys or anywhere[0] > below[0] else header
     layout = _scored(rows, wanted, None, header, header)
     return layout._replace(score=(*layout.score, *below))
 

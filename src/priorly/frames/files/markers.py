@@ -93,9 +93,9 @@ def _blanked(numbers: pl.Series, markers: list[float]) -> pl.Series:
 
 
 def _sample(column: pl.Series) -> np.ndarray:
-    cells = column.gather_every(len(column) // _SAMPLE + 1)
+    cells = column if len(column) < _SAMPLE else column.gather_every(len(column) // _SAMPLE + 1)
     numbers = cells.str.strip_chars().cast(float, strict=False) if cells.dtype == pl.String else cells
-    return numbers.drop_nulls().to_numpy()
+    return (numbers.drop_nulls() if numbers.has_nulls() else numbers).to_numpy()
 
 
 def _may_have_markers(sample: np.ndarray, ends: tuple[Any, Any]) -> bool:
@@ -125,9 +125,8 @@ def _has_markers(table: pl.DataFrame) -> bool:
 def _usual_in(values: np.ndarray) -> list[float]:
     """The usual markers that are among these values, to the digits of their type."""
     stored = _SORTED.astype(values.dtype) if values.dtype == np.float32 else _SORTED
-    present = np.isin(stored, values[np.isin(values, stored)])
-    firsts = np.unique(stored[present], return_index=True)[1]
-    return list(map(float, _SORTED[present][firsts]))
+    places = stored.searchsorted(values).clip(max=len(stored) - 1)
+    return _SORTED[np.unique(places[stored[places] == values])].tolist()
 
 
 def markers_among(values: np.ndarray) -> list[float]:

@@ -3,9 +3,10 @@
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import xor
 from pathlib import Path
 
 import polars as pl
@@ -19,18 +20,21 @@ from priorly.summary import counted
 
 COLUMNS = ("time", "lat", "lon", "ele", "speed", "course", "quality", "sat", "hdop")  # as GPX names them, if it does
 _KNOT = 1852 / 3600  # metres a second
-_SENTENCE = re.compile(r"\$[A-OQ-Z][A-Z](GGA|RMC|GLL|GNS|ZDA),[^$*\n]*(\*[0-9A-Fa-f]{2})?")
+_SENTENCE = re.compile(r"\$([A-OQ-Z][A-Z](GGA|RMC|GLL|GNS|ZDA),([^$*\n]*))(?:\*([0-9A-Fa-f]{2}))?")
 _CLOCK = re.compile(r"\d{6}(\.\d+)?")
-_FIELDS = {
-    "ele": ("altitude",),
-    "speed": ("spd_over_grnd",),
-    "course": ("true_course",),
-    "quality": ("gps_qual",),
-    "sat": ("num_sats",),
-    "hdop": ("horizontal_dil", "hdop"),
+_FIELDS = {  # the column of each, and its unit
+    "altitude": ("ele", 1.0),
+    "spd_over_grnd": ("speed", _KNOT),
+    "true_course": ("course", 1.0),
+    "gps_qual": ("quality", 1.0),
+    "num_sats": ("sat", 1.0),
+    "horizontal_dil": ("hdop", 1.0),
+    "hdop": ("hdop", 1.0),
 }
-_COLUMN_OF = {name: column for column, names in _FIELDS.items() for name in names}
 _LAST_NEEDED = {"GGA": 10, "RMC": 9, "GLL": 5, "GNS": 10, "ZDA": 4}  # a sentence with fewer fields was cut short
+# pynmea2 names each kind's fields. Its own `parse` would take longer than all the rest.
+_NAMES = {kind: tuple(getattr(pynmea2, kind).name_to_idx) for kind in _LAST_NEEDED}
+_NUMBERS = {kind: [(name, *_FIELDS[name]) for name in names if name in _FIELDS] for kind, names in _NAMES.items()}
 _FULLER = ("GGA", "RMC", "GNS")  # than GLL
 _HALF_DAY = timedelta(hours=12)
 # One receiver may give a time to two decimals in one sentence and three in another.
@@ -41,12 +45,13 @@ _ROUNDING = timedelta(milliseconds=10)
 class Fix:
     line: int
     clock: time
-    day: date | None = None
-    values: dict[str, float] = field(default_factory=dict)
-    kinds: set[str] = field(default_factory=set)  # of its sentences
+    day: date | None
+    values: dict[str, float]
+    kinds: set[str]  # of its sentences
 
     def cells(self, dated: bool = True) -> list[str | float | None]:
-        stamp = f"{self.day}T{self.clock}Z" if self.day and dated else str(self.clock)
+        clock = self.clock.isoformat()
+        stamp = f"{self.day.isoformat()}T{clock}Z" if self.day and dated else clock
         return [stamp, *map(self.values.get, COLUMNS[1:])]
 
     def after(self, other: "Fix") -> timedelta:
@@ -83,11 +88,11 @@ class Receiver:
     def take(self, line: str, number: int) -> Iterator[Fix]:
         """The fixes that this line ends."""
         for found in _SENTENCE.finditer(line):
-            kind, checksum = found.groups()
+            kind, checksum = found.group(2, 4)
             if kind == "GLL" and self._has_fuller:
                 continue  # it adds nothing to those, and may repeat their position under a later time
             try:
-                part = _parsed(found[0], number, kind in self._checked)
+                part = _parsed(found, number, kind in self._checked)
             except ValueError:
                 self.damaged.append(number)
                 continue
@@ -125,26 +130,25 @@ class Receiver:
             yield fix
 
 
-def _parsed(text: str, line: int, checks: bool) -> Fix | None:
+def _parsed(sentence: re.Match[str], line: int, checks: bool) -> Fix | None:
     """One sentence as part of a fix, or None before the receiver knows the time. Raises ValueError if it is damaged."""
-    sentence = pynmea2.parse(text, check=checks)
-    kind = sentence.sentence_type
-    fields = dict(zip(sentence.name_to_idx, sentence.data, strict=False))
-    if len(fields) < _LAST_NEEDED[kind]:
-        raise ValueError(text)
+    body, kind, data, checksum = sentence.groups()
+    fields = dict(zip(_NAMES[kind], data.split(","), strict=False))
+    is_damaged = int(checksum, 16) != reduce(xor, body.encode("latin-1")) if checksum else checks
+    if is_damaged or len(fields) < _LAST_NEEDED[kind]:
+        raise ValueError(body)
     if not fields["timestamp"]:
         return None
-    fix = Fix(line, _clock(fields["timestamp"]), kinds={kind})
+    clock = _clock(fields["timestamp"])
     if kind == "ZDA":
-        fix.day = _day(fields["day"] + fields["month"] + fields["year"], "%d%m%Y")
-    elif _has_position(fields):  # or else its date may be only the one that the receiver wakes up with
-        fix.values = {_COLUMN_OF[name]: float(cell) for name, cell in fields.items() if cell and name in _COLUMN_OF}
-        fix.values["lat"] = _degrees(fields["lat"], fields["lat_dir"], ("N", "S"))
-        fix.values["lon"] = _degrees(fields["lon"], fields["lon_dir"], ("E", "W"))
-        if "speed" in fix.values:
-            fix.values["speed"] *= _KNOT
-        fix.day = _day(fields.get("datestamp", ""), "%d%m%y")
-    return fix
+        return Fix(line, clock, _day(fields["day"] + fields["month"] + fields["year"], "%d%m%Y"), {}, {kind})
+    if not _has_position(fields):  # and then its date may be only the one that the receiver wakes up with
+        return Fix(line, clock, None, {}, {kind})
+    values = _position(fields["lat"], fields["lat_dir"], fields["lon"], fields["lon_dir"]).copy()
+    for name, column, unit in _NUMBERS[kind]:
+        if fields.get(name):
+            values[column] = float(fields[name]) * unit
+    return Fix(line, clock, _day(fields.get("datestamp", ""), "%d%m%y"), values, {kind})
 
 
 def _has_position(fields: dict[str, str]) -> bool:
@@ -154,11 +158,14 @@ def _has_position(fields: dict[str, str]) -> bool:
     return bool(fields["lat"] and fields["lon"]) and not is_void
 
 
-def _degrees(cell: str, side: str, sides: tuple[str, str]) -> float:
+@lru_cache(maxsize=1)  # a fix's sentences repeat it
+def _position(lat: str, north_south: str, lon: str, east_west: str) -> dict[str, float]:
     """pynmea2's own latitude and longitude would be 0 without a hemisphere. Here that is a ValueError."""
-    return (1, -1)[sides.index(side)] * pynmea2.dm_to_sd(cell)
+    north, east = (1, -1)[("N", "S").index(north_south)], (1, -1)[("E", "W").index(east_west)]
+    return {"lat": north * pynmea2.dm_to_sd(lat), "lon": east * pynmea2.dm_to_sd(lon)}
 
 
+@lru_cache(maxsize=1)
 def _clock(cell: str) -> time:
     if not _CLOCK.fullmatch(cell):
         raise ValueError(cell)

@@ -108,8 +108,9 @@ def with_sd_columns(grid: Grid) -> Grid:
 
 
 def _has_sds(cells: pl.Series) -> bool:
-    head = cells.head(HEAD_ROWS).drop_nulls()
-    return head.str.contains(r"±|\+/?-").any() and 2 * head.str.contains(_WITH_SD).sum() > len(head)
+    head = cells.head(HEAD_ROWS)
+    text = " ".join(filter(None, head.to_list()))
+    return any(sign in text for sign in ("±", "+-", "+/-")) and 2 * head.str.contains(_WITH_SD).sum() > head.count()
 
 
 def without_sds(cells: pl.Series) -> pl.Series:

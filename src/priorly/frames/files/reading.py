@@ -24,6 +24,7 @@ from priorly.frames.part_names import in_columns
 from priorly.frames.tables import absent, match_name
 
 Finder = Callable[[Grid], Wanted]  # chooses the columns to read, once it has seen the cells
+_ROWS_WORTH_THREADS = 5000
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,8 @@ def read_columns(grid: Grid, wanted: Wanted, spelling: Spelling, partial: bool =
     def read_column(column: pl.Series) -> pl.Series:
         return ways[column.name](column) if column.name in ways else found_or_time(reader, column)
 
-    table = pl.DataFrame(tasks.in_parallel(read_column, columns))
+    is_long = len(grid.cells) > _ROWS_WORTH_THREADS
+    table = pl.DataFrame(tasks.in_parallel(read_column, columns) if is_long else list(map(read_column, columns)))
     return with_time(table, reader, wanted.time, wanted.by) if wanted.time else table
 
 
