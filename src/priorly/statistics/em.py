@@ -23,6 +23,7 @@ Candidate = TypeVar("Candidate")
 
 _STEP_GROWTH = 4.0  # of the limit on SQUAREM's step length, each time that a step reaches it
 _SAME_MAXIMUM = 10.0  # runs that have converged to within so many tolerances of each other count as one
+_ROUNDING = 1e-12  # of a log likelihood
 _PATIENCE = 2  # sizes in a row that fail to lower the BIC
 
 
@@ -108,15 +109,14 @@ class EM(Generic[Theta, Statistics]):
         Short runs as starts are from Biernacki, Celeux and Govaert (2003), Choosing starting values for the EM
         algorithm for getting the highest likelihood in multivariate Gaussian mixture models.
         """
-        waiting = list(starts)
+        waiting = self._different(starts)
         reserves: list[Iterate[Theta, Statistics]] = []
         iterations = short
         while True:
             final = len(waiting) <= finalists
             runs = []
-            for each in waiting:
+            for run in waiting:
                 try:
-                    run = each if isinstance(each, Iterate) else self.at(each)
                     runs.append(run if run.converged else self.run(run, tolerance, most if final else iterations))
                 except DegenerateError as error:
                     failure = error
@@ -128,6 +128,21 @@ class EM(Generic[Theta, Statistics]):
             kept = max(len(runs) // 2, finalists)
             waiting, reserves = list(ranked[:kept]), ranked[kept:]
             iterations += short
+
+    def _different(self, starts: Iterable[Theta | Iterate[Theta, Statistics]]) -> list[Iterate[Theta, Statistics]]:
+        """The starts, without any that is degenerate, or that is an earlier one with its states in another order."""
+        kept: list[Iterate[Theta, Statistics]] = []
+        for start in starts:
+            try:
+                run = start if isinstance(start, Iterate) else self.at(start)
+            except DegenerateError as error:
+                failure = error
+                continue
+            if not any(math.isclose(run.log_likelihood, each.log_likelihood, rel_tol=_ROUNDING) for each in kept):
+                kept.append(run)
+        if not kept:
+            raise failure
+        return kept
 
 
 def _distinct(runs: list[Iterate[Theta, Statistics]], tolerance: float) -> list[Iterate[Theta, Statistics]]:
