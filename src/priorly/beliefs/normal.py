@@ -47,9 +47,10 @@ class Normal(Family, Continuous):
     def _log_density(self, x: Floats) -> Floats:
         score = (x - self.mean) / self.sd
         log_density = -0.5 * score * score - (np.log(self.sd) + LOG_ROOT_2_PI)
-        if isinstance(self.sd, float) and self.sd > 0:  # else it may be an array, a node, or 0
+        positive = self.sd > 0
+        if positive is True or (isinstance(positive, (np.ndarray, np.bool_)) and positive.all()):  # it may be a node
             return log_density
-        return np.where(self.sd > 0, log_density, np.where(x == self.mean, 0.0, -math.inf))
+        return np.where(positive, log_density, np.where(x == self.mean, 0.0, -math.inf))
 
     def _score(self, x: Floats) -> Floats:
         """(x - mean) / sd. For a point mass it is infinite, and positive from the point on."""

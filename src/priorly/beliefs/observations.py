@@ -183,7 +183,7 @@ def _measured_columns(table: ColumnSource, measures: Any, by_row: Values) -> tup
         raise InputError("data has no column of readings")
     if len(set(names)) < len(names):
         raise InputError(f"measures names {max(names, key=names.count)!r} twice")
-    return [table.values(name) for name in names], tuple(map(str, names))
+    return [table.array_or_values(name) for name in names], tuple(map(str, names))
 
 
 def _numbers(columns: list[Any], names: tuple[str, ...] | None, vectors: bool) -> Floats:

@@ -96,8 +96,10 @@ def _with_heavy_tails_marked(sample: Draws) -> Draws:
     out as less far out, where a lognormal's keeps growing.
     """
     ordered = sample._sorted[0]
-    median = ordered[len(ordered) // 2]
-    lower, upper = _hill_estimates(median - ordered), _hill_estimates(ordered[::-1] - median)
+    if len(ordered) < 10 * _HILL_COUNTS[-1]:
+        return sample
+    median, tail = ordered[len(ordered) // 2], slice(_HILL_COUNTS[-1] + 1)
+    lower, upper = _hill_estimates(median - ordered[tail]), _hill_estimates(ordered[::-1][tail] - median)
     if not min(lower[0], upper[0]) < _HEAVY:
         return sample
     power_law_index = min(far if far < _POWER_LAW_RATIO * nearer else math.inf for far, nearer in (lower, upper))
@@ -118,7 +120,7 @@ def _hill_estimates(distances: Floats) -> list[float]:
     left out. Hill (1975), A simple general approach to inference about the tail of a distribution.
     """
     fewest, most = _HILL_COUNTS
-    if len(distances) < 10 * most or not distances[most] > 0:
+    if not distances[most] > 0:
         return [math.inf, math.inf]
     terms = -np.diff(np.log(distances[: most + 1])) * np.arange(1, most + 1)
     usual = terms <= _GAP * np.sort(terms[:fewest])[fewest // 2]

@@ -19,13 +19,20 @@ from priorly.kernels.tape.opcodes import Op
 BLOCK = 1 << 13  # points at a time, whose temporaries stay in the cache
 LONG_BLOCK = 2 * BLOCK  # for a program that has few temporaries at once, which then spends less time in Python
 
+
+def _strong_product(a: Any, b: Any) -> Any:
+    """The product, in which 0 times anything is 0."""
+    product = a * b
+    return np.where((a == 0) | (b == 0), 0.0, product)[()] if np.count_nonzero(product != product) else product
+
+
 # Any other operation is the NumPy or SciPy function of its name. On numbers, an operator is quicker than a ufunc.
 _FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.ADD: operator.add,
     Op.SUBTRACT: operator.sub,
     Op.MULTIPLY: operator.mul,
     Op.DIVIDE: operator.truediv,
-    Op.STRONG_MULTIPLY: lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b)[()],
+    Op.STRONG_MULTIPLY: _strong_product,
     Op.NEGATIVE: operator.neg,
     Op.POWER: operator.pow,
     Op.LESS: lambda a, b: np.float64(a < b),

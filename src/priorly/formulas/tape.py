@@ -149,7 +149,7 @@ class Tape:
 
 
 def _operator(op: Op, general: Callable[..., Any], reflected: bool = False) -> Any:
-    """An arithmetic operator that skips NumPy's dispatch for plain operands, which takes longer than the recording."""
+    """An operator that skips NumPy's dispatch for plain operands, which takes longer than the recording."""
 
     def method(node: "Node", other: Scalar) -> Any:
         if type(other) not in (Node, float, int, np.float64):
@@ -216,6 +216,10 @@ class Node(NDArrayOperatorsMixin):
     __sub__ = _operator(Op.SUBTRACT, NDArrayOperatorsMixin.__sub__)
     __mul__ = _operator(Op.MULTIPLY, NDArrayOperatorsMixin.__mul__)
     __truediv__ = _operator(Op.DIVIDE, NDArrayOperatorsMixin.__truediv__)
+    __lt__ = _operator(Op.LESS, NDArrayOperatorsMixin.__lt__)
+    __le__ = _operator(Op.LESS_EQUAL, NDArrayOperatorsMixin.__le__)
+    __gt__ = _operator(Op.LESS, NDArrayOperatorsMixin.__gt__, reflected=True)
+    __ge__ = _operator(Op.LESS_EQUAL, NDArrayOperatorsMixin.__ge__, reflected=True)
     __radd__ = _operator(Op.ADD, NDArrayOperatorsMixin.__radd__, reflected=True)
     __rsub__ = _operator(Op.SUBTRACT, NDArrayOperatorsMixin.__rsub__, reflected=True)
     __rtruediv__ = _operator(Op.DIVIDE, NDArrayOperatorsMixin.__rtruediv__, reflected=True)

@@ -136,7 +136,7 @@ def _from_table(table: ColumnSource, needs: Needs, time: Any, measures: Any, inp
 
 def _times(table: ColumnSource, parts: list[Any]) -> Any:
     if len(parts) == 1:
-        return table.values(parts[0])
+        return table.array_or_values(parts[0])
     from priorly.frames.forks import refuse_after_fork
     from priorly.frames.rollovers import refuse_midnight
     from priorly.frames.time_parts import join_times

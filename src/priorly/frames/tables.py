@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import time
+from functools import cached_property
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
@@ -78,21 +79,25 @@ class ColumnSource:
 
     def __init__(self, data: Any) -> None:
         self._first: tuple[Hashable, int] | None = None  # the name and length of the first column that was read
+        self._data = data = data.to_native() if isinstance(data, nw.DataFrame) else data
         if isinstance(data, Mapping):
-            self._columns: Mapping[Any, Any] | nw.DataFrame[Any] = data
             self.names: list[Any] = list(data)
             self.kind = FrameKind()
-            return
+        elif nw.dependencies.is_pandas_dataframe(data):
+            self.names, self.kind = data.columns.tolist(), FrameKind("pandas", data.index)
+        else:
+            self.names = self._frame.columns
+            self.kind = FrameKind(self._frame.implementation.value, nw.maybe_get_index(self._frame))
+
+    @cached_property
+    def _frame(self) -> "nw.DataFrame[Any]":
         try:
-            self._columns = nw.from_native(data, eager_only=True)
-            self.names = self._columns.columns
+            return nw.from_native(self._data, eager_only=True)
         except nw.exceptions.DuplicateError as error:
-            if not nw.dependencies.is_pandas_dataframe(data):
+            if not nw.dependencies.is_pandas_dataframe(self._data):
                 raise InputError(f"the table has columns of one name: {' '.join(str(error).split())}") from None
             # pandas allows a name to repeat, which does no harm unless that column is asked for.
-            self._columns = nw.from_native(data.loc[:, ~data.columns.duplicated()], eager_only=True)
-            self.names = list(data.columns)
-        self.kind = FrameKind(self._columns.implementation.value, nw.maybe_get_index(self._columns))
+            return nw.from_native(self._data.loc[:, ~self._data.columns.duplicated()], eager_only=True)
 
     def name(self, name: object) -> Any:
         """A column's name as the table spells it."""
@@ -101,7 +106,17 @@ class ColumnSource:
     def values(self, name: object) -> Any:
         """A column as a Narwhals series, or as the array or list that a dict holds."""
         own = self.name(name)
-        column = wrapped(self._columns[own] if isinstance(self._columns, Mapping) else self._columns.get_column(own))
+        is_dict = isinstance(self._data, Mapping)
+        return self._checked(own, wrapped(self._data[own] if is_dict else self._frame.get_column(own)))
+
+    def array_or_values(self, name: object) -> Any:
+        """As `values`, but plain numbers are an array. Wrapping them takes longer than filtering a hundred rows."""
+        own = self.name(name)
+        is_native = self.kind.backend in ("pandas", "polars") and not isinstance(self._data, Mapping)
+        native: Any = self._data[own] if is_native and isinstance(own, str) else None
+        return self._checked(own, native.to_numpy()) if _holds_plain_numbers(native) else self.values(own)
+
+    def _checked(self, own: Hashable, column: Any) -> Any:
         if not is_column(column):
             raise InputError(f"column {own!r} must be a sequence with one value for each row")
         self._first = self._first or (own, len(column))
@@ -112,16 +127,27 @@ class ColumnSource:
 
     def numbers(self, name: object) -> np.ndarray:
         """A column as numbers, with NaN for blanks. A column of floats is not copied."""
-        return column_numbers(self.values(name), f"column {self.name(name)!r}")
+        numbers = column_numbers(self.array_or_values(name), f"column {self.name(name)!r}")
+        return numbers if isinstance(self._data, Mapping) else np.asarray(numbers, float)
 
     def kept(self, name: object, rows: Indices | None = None) -> Any:
         """A column, or these rows of it, as a Narwhals series that is safe from later changes to the table."""
         column = self.values(name)
         if rows is not None:
             column = column[rows] if isinstance(column, (nw.Series, np.ndarray)) else [column[k] for k in rows.tolist()]
-        if isinstance(self._columns, Mapping):
+        if isinstance(self._data, Mapping):
             return wrapped(as_polars(column.copy() if isinstance(column, np.ndarray) else column))
         return column if self.kind.index is None else wrapped(column.to_native().reset_index(drop=True))
+
+
+def _holds_plain_numbers(column: Any) -> bool:
+    """Whether it is a series of pandas or Polars that holds 64-bit floats or integers, in NumPy's own form."""
+    if nw.dependencies.is_pandas_series(column):
+        return isinstance(column.dtype, np.dtype) and column.dtype in (np.float64, np.int64)
+    pl = nw.dependencies.get_polars()
+    return (
+        nw.dependencies.is_polars_series(column) and column.dtype in (pl.Float64, pl.Int64) and not column.has_nulls()
+    )
 
 
 def series_name(column: object) -> str | None:
@@ -169,8 +195,11 @@ def uncoded(series: "nw.Series[Any]") -> "nw.Series[Any]":
     return wrapped(decoded(native)) if hasattr(getattr(native, "type", None), "index_type") else series
 
 
-def column_numbers(column: object, name: str) -> np.ndarray:
+def column_numbers(column: Any, name: str) -> np.ndarray:
     """A series or any sequence as numbers, with NaN for blanks."""
+    native = column.to_native() if isinstance(column, nw.Series) else column
+    if not isinstance(native, _PLAIN) and _holds_plain_numbers(native):
+        return np.asarray(native.to_numpy(), float)
     series = wrapped(column)
     if not isinstance(series, nw.Series):
         return as_numbers(series, name)

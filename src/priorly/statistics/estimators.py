@@ -47,6 +47,8 @@ class WeightedSample:
 
     def distinct(self) -> Self:
         """The same sample, with each value listed once."""
+        if not len(self.values):
+            return type(self)(self.values, np.empty(0))
         values, which = np.unique(self.values, return_inverse=True, axis=0 if self.values.ndim > 1 else None)
         return type(self)(values, np.bincount(which.ravel(), self.counts).astype(float))
 

@@ -55,13 +55,18 @@ class ChainPass:
         self.buffer["log_space"], self.buffer["checks_underflow"] = log_space, checks_underflow
         transition = transition.T if backwards else transition
         logs = np.zeros((1, count)) if backwards else logarithms(starts)
-        first = self._padded(np.stack([np.exp(logs), logs], axis=1))
-        self.held = self._padded(np.zeros((3, count)))  # the weights, their logarithms, and room to work
+        first = self._zeros(len(logs), 2)
+        first[:, 0, :count], first[:, 1, :count] = np.exp(logs), logs
+        self.held = self._zeros(3)  # the weights, their logarithms, and room to work
         log_transition = np.ascontiguousarray(logarithms(transition.T))
         self.chain = Chain(self.in_lanes(transition), log_transition, first, *self.held)
 
+    def _zeros(self, *shape: int) -> Floats:
+        """With a last axis for the states, in whole lanes."""
+        return np.zeros((*shape, -(-self._count // self._lanes) * self._lanes))
+
     def _padded(self, values: Floats) -> Floats:
-        padded = np.zeros((*values.shape[:-1], -(-self._count // self._lanes) * self._lanes))
+        padded = self._zeros(*values.shape[:-1])
         padded[..., : self._count] = values
         return padded
 

@@ -10,6 +10,7 @@ The likelihood has poles, where a component shrinks onto one value, and spurious
 few neighbours. A run that goes to either drops out.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -56,11 +57,14 @@ class MixtureSteps:
         with np.errstate(all="ignore"):
             logs += np.log(theta["weights"])[:, None]
             largest = logs.max(axis=0)
-            joint = np.exp(logs - largest)
-        if not np.isfinite(largest).all():
+            logs -= largest
+            joint = np.exp(logs, out=logs)
+            total = joint.sum(axis=0)
+            log_likelihood = float(self.counts @ (largest + np.log(total)))
+        if not math.isfinite(log_likelihood):
             raise DegenerateError("some reading is impossible in every component; try another family")
-        total = joint.sum(axis=0)
-        return (theta, (joint * (self.counts / total)).T), float(self.counts @ (largest + np.log(total)))
+        joint *= self.counts / total
+        return (theta, joint.T), log_likelihood
 
     def m_step(self, expected: Expected) -> Theta:
         before, responsibilities = expected
@@ -68,7 +72,7 @@ class MixtureSteps:
         if sizes.min() < _EMPTY:
             raise DegenerateError("a component is left with no readings; ask for fewer")
         found = self.emissions.maximised(before, self.emissions.statistics(before, responsibilities), self.fixed)
-        if np.any(found.get("held", 0)) and not self.may_hold:
+        if "held" in found and found["held"].any() and not self.may_hold:
             raise DegenerateError("a component collapses onto a repeated value or a few readings; ask for fewer")
         return found | {"weights": sizes / sizes.sum()} | self.fixed
 
@@ -81,10 +85,10 @@ class MixtureSteps:
         return np.concatenate([np.sqrt(theta["weights"]), *own])
 
     def _from_vector(self, vector: Floats, like: Theta) -> Theta:
-        names = list(self.emissions.shapes)
-        roots, *parts = np.split(vector, np.cumsum([like[name].size for name in ("weights", *names)])[:-1])
+        roots, rest = vector[: self.components], vector[self.components :]
         theta = like | {"weights": roots**2 / (roots @ roots)}
-        for name, part in zip(names, parts, strict=True):
+        for name in self.emissions.shapes:
+            part, rest = rest[: like[name].size], rest[like[name].size :]
             theta[name] = self.emissions.from_coordinates(name, part.reshape(like[name].shape))
         return theta | self.fixed
 

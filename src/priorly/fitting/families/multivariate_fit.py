@@ -45,6 +45,8 @@ def whitening(present: Mask, cov: Floats) -> tuple[Floats, Floats]:
 
     A stack of covariances adds its axis in front.
     """
+    if present.shape == (1, 1) and present.all() and cov.min() > 0:  # one column, for the sweep's regimes
+        return cov[..., None, :, :] ** -0.5, np.log(cov[..., 0])
     both = present[:, :, None] & present[:, None, :]
     cholesky = np.linalg.cholesky(np.where(both, cov[..., None, :, :], np.eye(cov.shape[-1])))
     diagonal = cholesky.diagonal(axis1=-2, axis2=-1)

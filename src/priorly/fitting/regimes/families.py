@@ -51,16 +51,14 @@ class FamilyEmissions(DistinctValues):
             return states._log_density(self.values)
 
     def maximised(self, theta: Theta, statistics: Floats, fixed: Theta) -> Theta:
-        found = np.array([theta[name] for name in self.shapes])
-        free = self.shapes.keys() - fixed.keys()
-        if self._family is Normal and free == self.shapes.keys():  # all states at once, for the sweep's mixture
-            with np.errstate(all="ignore"):
-                shares = statistics / statistics.sum(axis=1, keepdims=True)
-            mean = shares @ self.values
-            sd = np.sqrt(np.einsum("sv,sv->s", shares, (self.values - mean[:, None]) ** 2))
-            if statistics.sum(axis=1).min() > _EMPTY and sd.min() > 2 * self._collapsed_sd:
+        free, sizes = self.shapes.keys() - fixed.keys(), statistics.sum(axis=1)
+        if self._family is Normal and free == self.shapes.keys() and min(sizes.tolist()) > _EMPTY:
+            mean = statistics @ self.values / sizes  # of all states at once, for the sweep's mixture
+            sd = np.sqrt(np.vecdot(statistics, np.square(self.values - mean[:, None])) / sizes)
+            if sd.min() > 2 * self._collapsed_sd:
                 return {"mean": mean, "sd": sd}
-        for state in np.flatnonzero(statistics.sum(axis=1) > _EMPTY) if free else ():
+        found = np.array([theta[name] for name in self.shapes])
+        for state in np.flatnonzero(sizes > _EMPTY) if free else ():
             start = {name: float(theta[name][state]) for name in free}
             held = {name: float(fixed[name][state]) for name in self.shapes if name in fixed}
             found[:, state] = self._weighted_fit(statistics[state], Specification(start, held, None, {}))

@@ -124,13 +124,17 @@ class NormalEmissions(Emissions[MissingPatterns]):
         cov = cov + change if "mean" in fixed else cov + change - move[:, :, None] * move[:, None, :]
         if self._spread in fixed:
             return self._named(mean + move, np.abs(cov))
-        spreads = np.linalg.eigvalsh(cov / np.outer(self._collapsed_sd, self._collapsed_sd))
-        correlations = np.linalg.eigvalsh(_correlations(cov))
         too_few = statistics.totals.sum(axis=1) < self._width + 1  # to span the columns
-        held = (theta["held"] > 0) | too_few | (spreads[:, 0] < 1) | (correlations[:, 0] < _LEAST_EIGENVALUE)
+        held = (theta["held"] > 0) | too_few | self._has_collapsed(cov)
         if held.any():
             cov[held] = _at_least(cov[held], self._held_sd)
         return self._named(mean + move, cov) | {"held": held.astype(float)}
+
+    def _has_collapsed(self, cov: Floats) -> Mask:
+        if self._width == 1:
+            return cov[:, 0, 0] < self._collapsed_sd**2
+        spreads = np.linalg.eigvalsh(cov / np.outer(self._collapsed_sd, self._collapsed_sd))
+        return (spreads[:, 0] < 1) | (np.linalg.eigvalsh(_correlations(cov))[:, 0] < _LEAST_EIGENVALUE)
 
     def gradient(self, theta: Theta, statistics: MissingPatterns, fixed: Theta) -> Theta:
         by_mean, by_cov = statistics.gradient(*self._moments(theta))
