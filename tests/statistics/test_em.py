@@ -47,3 +47,12 @@ def test_a_race_finds_the_higher_maximum_and_drops_degenerate_starts():
 def test_the_choice_of_size_looks_past_one_that_gains_nothing():
     criteria = {1: 9.0, 2: 10.0, 3: 5.0, 4: 6.0, 5: 7.0}
     assert choose_size(lambda size: (size, criteria[size]), most=10) == (3, criteria)
+
+
+def test_a_start_with_its_states_in_another_order_is_run_once():
+    calls, start = [], np.array([-5.0, 15])
+    em = mixture(np.repeat([-10.0, 0.0, 15.0], 5), calls)
+    em.race([start], 1e-9, 100)
+    alone = len(calls)
+    assert em.race([start, start[::-1]], 1e-9, 100)[0].parameters == approx([-5, 15])
+    assert len(calls) == 2 * alone + 1

@@ -23,7 +23,14 @@ LONG_BLOCK = 2 * BLOCK  # for a program that has few temporaries at once, which 
 def _strong_product(a: Any, b: Any) -> Any:
     """The product, in which 0 times anything is 0."""
     product = a * b
-    return np.where((a == 0) | (b == 0), 0.0, product)[()] if np.count_nonzero(product != product) else product
+    has_nan = np.isnan(product).any() if isinstance(product, np.ndarray) else product != product
+    return np.where((a == 0) | (b == 0), 0.0, product)[()] if has_nan else product
+
+
+def _where(condition: Any, then: Any, otherwise: Any) -> Any:
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, then, otherwise)
+    return then if condition else otherwise
 
 
 # Any other operation is the NumPy or SciPy function of its name. On numbers, an operator is quicker than a ufunc.
@@ -38,7 +45,7 @@ _FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.LESS: lambda a, b: np.float64(a < b),
     Op.LESS_EQUAL: lambda a, b: np.float64(a <= b),
     Op.EQUAL: lambda a, b: np.float64(a == b),
-    Op.WHERE: lambda *operands: np.where(*operands)[()],  # a number, if all three are
+    Op.WHERE: _where,
     Op.TRIGAMMA: lambda a: scipy.special.zeta(2, a),
 }
 

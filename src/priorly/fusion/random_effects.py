@@ -81,11 +81,15 @@ class RandomEffects:
 
     def _given(self, taus: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """m, V, Q and the log likelihood at each of the `taus`, which are (items, nodes)."""
-        variances = self._var + taus[self._item] ** 2
+
+        def by_result(values: Floats) -> Floats:
+            return values.T.take(self._item, axis=1).T  # with each node's results together, where sums are quickest
+
+        variances = self._var + by_result(taus**2)
         weights = self._share / variances
         variance = 1 / self._sum(weights)
         mean = variance * self._sum(weights * self._x)
-        chi2 = self._sum(weights * (self._x - mean[self._item]) ** 2)
+        chi2 = self._sum(weights * (self._x - by_result(mean)) ** 2)
         return mean, variance, chi2, (np.log(variance) - self._sum(self._share * np.log(variances)) - chi2) / 2
 
     def _prior_scale(self) -> Floats:
