@@ -1,6 +1,7 @@
 """Finding the table in files as loggers and agencies lay them out. The numbers are simulated."""
 
 import inspect
+import tracemalloc
 from datetime import datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 import priorly as pr
 from priorly import InputError
 from priorly.cli.options import spelling_options
+from priorly.frames.files import spaced
 from priorly.frames.files.asking import Spelling, Wanted
 from priorly.frames.files.reading import read_sheet
 
@@ -138,6 +140,19 @@ def test_a_blank_between_spaces_is_placed_by_its_neighbours_or_refused():
     assert read(aligned.replace("3   0.5", "3      "))["y"] == Y
     with pytest.raises(InputError, match="line 5, has 2 cells"):
         read("t x y\n" + rows("{k} 0.5 {y}").replace("3 0.5", "3"))
+
+
+def test_columns_apart_by_spaces_are_split_in_chunks_that_share_their_alignment(monkeypatch):
+    monkeypatch.setattr(spaced, "_CHUNK_BYTES", 1 << 12)
+    lines = (f"{k:6} {0.5 if k < 45_000 else '':6} {k % 7 + 0.25:6}\n" for k in range(50_000))
+    Path("long.txt").write_text("     t      x      y\n" + "".join(lines))
+    found = pr.read("long.txt")
+    assert (found["x"].null_count(), found["y"].to_list()) == (5000, [k % 7 + 0.25 for k in range(50_000)])
+    tracemalloc.start()
+    pr.read("long.txt")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * Path("long.txt").stat().st_size  # its lines as Python's text would take more
 
 
 @pytest.mark.parametrize("last", ["later,5", "6,wet"])

@@ -236,6 +236,17 @@ def test_with_a_thousand_labels_the_peak_is_within_twice_the_input_and_the_resul
     assert peak < 2 * answers.estimated_size() + frame.estimated_size()
 
 
+def test_with_subtypes_the_threads_counts_are_added_without_copies():
+    answers = workers(60_000, 2000, 5, 4, misleading=0.2).answers
+    pr.fuse(answers.head(4000))
+    tracemalloc.start()
+    pr.fuse(answers)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(peak, answers.estimated_size())
+    assert peak < 2 * answers.estimated_size() + 9e6  # the pairs of the busiest sources take a fixed amount
+
+
 # Measured values.
 
 

@@ -1,6 +1,7 @@
 """Consensus values, against a plain integral and against how often their intervals hold."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,17 @@ def stated(values, u, **options):
 def layout(items, sources, repeats, values):
     item, source, _ = np.indices((items, sources, repeats)).reshape(3, -1)
     return {"item": item, "source": source, "answer": values.ravel()}
+
+
+def test_many_laboratories_take_no_memory_for_each_node_of_the_integral():
+    values = np.random.default_rng(0).normal(10, np.sqrt(2), 20_000)
+    stated(values[:5], np.ones(5))
+    tracemalloc.start()
+    found = stated(values, np.ones(len(values))).to_frame()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6e6  # one array of results by nodes would take 8 MB
+    assert (found["answer"][0], found["tau"][0]) == approx((values.mean(), np.sqrt(values.var() - 1)), rel=1e-3)
 
 
 @pytest.mark.parametrize("count, tau", [(2, 0), (3, 5), (8, 1), (8, 1000), (400, 2)])

@@ -12,8 +12,10 @@ With K = 1 this is Dawid and Skene (1979), Maximum Likelihood Estimation of Obse
 T is worked out a block of items at a time, and is never held whole while iterating.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -144,7 +146,8 @@ class CrowdEM:
             return counts, log_evidence
 
         parts, log_evidences = zip(*tasks.in_parallel(count, self._thread_ranges(subtypes)), strict=True)
-        counts = np.sum(parts, axis=0)[:, : labels * subtypes] / len(self._subsamples)
+        counts = np.ascontiguousarray(reduce(operator.iadd, parts)[:, : labels * subtypes])
+        counts /= len(self._subsamples)
         items = counts[-1].reshape(labels, subtypes).sum(axis=1)
         said = counts[:-1].reshape(-1, labels, labels, subtypes)
         return ExpectedCounts(said, items, sum(log_evidences) / len(self._subsamples))

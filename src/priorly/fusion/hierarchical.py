@@ -58,6 +58,7 @@ def fit_hierarchical(answers: Answers, given: Knowledge, rng: np.random.Generato
     if correlation:
         counts = em.initial_counts(partial(_split_into_subtypes, em, start), SUBTYPES)
         fit = em.iterate(counts, partial(_m_step, given), _SUBTYPE_TOLERANCE, _MOST_ITERATIONS)
+        del counts
     parameters = fit.parameters
     confusions = np.einsum("sltk->stl", parameters.confusions) / parameters.confusions.shape[3]
     weights = correlated.label_weights(np.einsum("stt->st", confusions) @ parameters.prevalence)

@@ -23,6 +23,7 @@ from priorly.statistics.marginals import mixture_moments
 from priorly.statistics.student_mixture import StudentMixture
 
 _NODES, _MOST_NARROWINGS = 48, 6
+_MOST_CELLS = 1 << 15  # results times nodes at a time, which stay in the cache
 _NEGLIGIBLE_LOG = 25.0  # the fall in the log density of tau, beyond which it is left out
 _LEAST_TAU, _MOST_TAU = 1e-3, 100.0  # in units of s: the finest that the nodes resolve, and the prior's end
 _PRIOR_WIDTH = 2.0  # narrower, and the intervals of three laboratories that disagree hold too seldom
@@ -115,7 +116,8 @@ class RandomEffects:
             edges = low + (high - low) * np.linspace(0, 1, _NODES + 1)
             nodes = (edges[:, 1:] + edges[:, :-1]) / 2
             taus = several * step * np.sinh(nodes)
-            means, variances, _, log_likelihood = self._given(taus)
+            some_nodes = np.array_split(taus, min(len(self._x) * _NODES // _MOST_CELLS + 1, _NODES), axis=1)
+            means, variances, _, log_likelihood = map(np.hstack, zip(*map(self._given, some_nodes), strict=True))
             log_density = log_likelihood + np.log(np.cosh(nodes) / (1 + (taus / scale) ** 2))
             log_density -= log_density.max(axis=1, keepdims=True)
             matters = log_density > -_NEGLIGIBLE_LOG

@@ -78,8 +78,8 @@ class ColumnReader:
     def _parsed(self, cells: pl.Series) -> pl.Series:
         if cells.dtype != pl.String:
             return _without_nan(cells) if cells.dtype.is_float() else cells
-        parsed = None if self.spelling.decimal == "," else _all_as(cells, pl.Float64)
-        if parsed is not None and (self.grid.separator == "," or not _may_have_thousands(cells)):
+        parsed = self._plain_floats(cells)
+        if parsed is not None:
             return _without_nan(parsed)
         axis = axis_of(cells.name.rstrip(), self.wanted.geographic)
         if are_angles(first_cells(cells), axis):
@@ -93,6 +93,11 @@ class ColumnReader:
             if error.row is None or re.search(r"\d", plain[error.row]):
                 raise
             raise InputError(f"{error.cause}; if it marks a missing value, name it with --missing", error.row) from None
+
+    def _plain_floats(self, cells: pl.Series) -> pl.Series | None:
+        """Text as numbers, if it is plainly so and leaves no doubt that its points mark decimals."""
+        parsed = None if self.spelling.decimal == "," else _all_as(cells, pl.Float64)
+        return parsed if parsed is None or self.grid.separator == "," or not _may_have_thousands(cells) else None
 
     def _without_notation(self, cells: pl.Series) -> pl.Series:
         name = cells.name.rstrip()
@@ -116,7 +121,8 @@ class ColumnReader:
             if whole is not None and not whole.has_nulls():
                 cells = whole
             elif re.match(NUMBER_LIKE, cells[0] or "") and not re.match(DATE_LIKE, cells[0]):
-                cells = self._plain(cells)
+                floats = self._plain_floats(cells)
+                cells = self._plain(cells) if floats is None or floats.has_nulls() else floats
         # No format applies to a workbook's own dates.
         if formatted and not (self.grid.stored is not None and cells.str.contains(_WORKBOOK_DATE).all()):
             return parse_times(cells, name, form)

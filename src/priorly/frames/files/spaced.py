@@ -22,7 +22,8 @@ CELL_PATTERNS = _CELL, f"{_DATE_AND_TIME}|{_CELL}", f"^{WEEK_AND_SECONDS}|{_CELL
 _NAME_PATTERNS = _CELL, r"\S+(?: [(\[][^)\]]*[)\]])?", r"\S+(?: \S+)*", r"[^,\s](?:[^,]*[^,\s])?"
 _LABEL = re.compile(r"^\s*\w+:(?= )")  # as in "Data: y x"
 _COMMENT_LINE = r"^\s*[#%]([^0-9]|$)"
-_CHUNK, _ALIGNED_ROWS = 1 << 22, 20  # bytes that are split at a time, and rows that show where the columns stand
+_CHUNK_BYTES, _MOST_CHUNK_BYTES = 1 << 17, 1 << 22  # that are split at a time: for each column, and in all
+_ALIGNED_ROWS = 20  # that show where the columns stand
 
 
 def cell_patterns(lines: Sequence[str]) -> tuple[str, ...]:
@@ -79,14 +80,15 @@ def spaced_cells(
     content: bytes, above: int, layout: Layout, pattern: str, path: Path
 ) -> tuple[pl.DataFrame, pl.Series]:
     """The cells after the lines `above`, and the line of each row."""
-    parts, start, first = [], 0, 1
+    parts, start, first, full = [], 0, 1, list[str]()
+    chunk = min(_CHUNK_BYTES * len(layout.names), _MOST_CHUNK_BYTES)
     while start < len(content):
-        end = content.find(b"\n", start + _CHUNK) + 1 or len(content)
+        end = content.find(b"\n", start + chunk) + 1 or len(content)
         text = content[start:end].decode().replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
         lines = pl.DataFrame({"text": text.split("\n")}).with_row_index("line", first)
         start, first = end, first + len(lines)
         is_data = pl.col("text").str.contains(r"\S") & ~pl.col("text").str.contains(_COMMENT_LINE)
-        parts.append(_split(lines.filter(pl.col("line") > above, is_data), layout, pattern, path))
+        parts.append(_split(lines.filter(pl.col("line") > above, is_data), full, layout, pattern, path))
     table = pl.concat(parts)
     remarks = table["line"].filter(table["remark"])
     if len(remarks):
@@ -95,14 +97,15 @@ def spaced_cells(
     return cells.select(pl.all().str.strip_chars('"')) if b'"' in content else cells, table["line"]
 
 
-def _split(lines: pl.DataFrame, layout: Layout, pattern: str, path: Path) -> pl.DataFrame:
+def _split(lines: pl.DataFrame, full: list[str], layout: Layout, pattern: str, path: Path) -> pl.DataFrame:
+    """`full` has some earlier lines without a blank, and is renewed from these."""
     width = len(layout.names)
     cells = lines["text"].str.extract_all(pattern)
     counts = cells.list.len()
     columns = [cells.list.get(k, null_on_oob=True).alias(f"column_{k}") for k in range(width)]
     uneven = (counts != width).arg_true()
+    full[:] = [*lines["text"].filter(counts == width).head(_ALIGNED_ROWS), *full][:_ALIGNED_ROWS]
     if len(uneven):
-        full = lines["text"].filter(counts == width).head(_ALIGNED_ROWS).to_list()
         edges = _edges(full, pattern)
         rows = []
         for line, text in lines[uneven].select("line", "text").rows():

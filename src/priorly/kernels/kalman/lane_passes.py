@@ -158,8 +158,8 @@ def backward(
                 backward_update(lanes, reading, lanes.w_weights[0])
             _set_motion(work, lanes, rows, series, k)
             backward_predict(lanes)
-        if not lanes.sound:
-            break
+            if not lanes.sound:
+                return False
     return lanes.sound
 
 
@@ -212,6 +212,8 @@ def forward(
             if smooths:
                 _combine_filters(lanes, results, number)
             _keep_moments(lanes, lanes.smoothed if smooths else lanes.belief, results, number)
+            if not lanes.sound:
+                return False
         _store_belief(lanes, ends, index)
         for column, total in enumerate((-0.5 * (log_det_s + squared_distance), squared_distance, dof)):
             scatter(results.totals, 3 * index + column, gather(results.totals, 3 * index + column) + total)
