@@ -1,5 +1,6 @@
 """Latitude and longitude, and odometers."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -137,6 +138,20 @@ def test_a_lone_coordinate_does_not_bend_a_long_flight(lost):
     log.iloc[lost, log.columns.get_loc("lon")] = np.nan
     frame = pr.constant_velocity(0.01, 1, axes=2).smooth(log, **DEGREES).to_frame()
     assert_allclose(frame[["lat", "lon"]], whole[["lat", "lon"]], atol=2e-4, rtol=0)
+
+
+def test_a_filter_in_degrees_peaks_at_twice_its_input_and_its_result(monkeypatch):
+    monkeypatch.setattr(geography, "_BLOCK", 512)
+    times = np.arange(200_000.0)
+    table = {"t": times, "lat": 50 + 1e-5 * times, "lon": 8 + np.sin(times / 1e4)}
+    model = pr.constant_velocity(1, 5, axes=2)
+    model.filter({name: column[:9] for name, column in table.items()}, "t", geographic=("lat", "lon"))
+    tracemalloc.start()
+    track = model.filter(table, "t", geographic=("lat", "lon"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    result = track.mean.nbytes + track.cov.nbytes + track.innovations.nbytes + 2 * times.nbytes  # with its degrees
+    assert peak < 2 * 3 * times.nbytes + result
 
 
 def test_degrees_do_not_depend_on_the_blocks_that_they_are_worked_in(monkeypatch):

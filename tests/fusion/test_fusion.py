@@ -236,15 +236,19 @@ def test_with_a_thousand_labels_the_peak_is_within_twice_the_input_and_the_resul
     assert peak < 2 * answers.estimated_size() + frame.estimated_size()
 
 
-def test_with_subtypes_the_threads_counts_are_added_without_copies():
-    answers = workers(60_000, 2000, 5, 4, misleading=0.2).answers
+def test_with_subtypes_the_threads_counts_are_added_without_copies(monkeypatch):
+    monkeypatch.setattr("priorly.fusion.agreement._MOST_SOURCES", 20)  # this and the sample take a fixed amount
+    monkeypatch.setattr("priorly.fusion.hierarchical._SAMPLED_ANSWERS", 10_000)
+    rng = np.random.default_rng(0)
+    truth, chances = rng.integers(4, size=(60_000, 1)), rng.uniform(0.3, 1, (60_000, 1))  # items of varied difficulty
+    said = np.where(rng.random((60_000, 5)) < chances, truth, rng.integers(4, size=(60_000, 5)))
+    answers = table(said, rng.integers(1500, size=said.shape))
     pr.fuse(answers.head(4000))
     tracemalloc.start()
-    pr.fuse(answers)
+    frame = pr.fuse(answers).to_frame()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    print(peak, answers.estimated_size())
-    assert peak < 2 * answers.estimated_size() + 9e6  # the pairs of the busiest sources take a fixed amount
+    assert peak < 2 * answers.estimated_size() + frame.estimated_size()
 
 
 # Measured values.

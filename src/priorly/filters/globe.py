@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorly.aliases import Floats
+from priorly.aliases import Floats, Indices, Mask
 from priorly.filters.method import Estimates
 from priorly.frames.geography import Ground
 from priorly.frames.logs import Log
@@ -21,22 +21,27 @@ def from_first_sound_fix(estimates: Estimates, log: Log) -> Log:
     fixes = log.readings.block()[:, :2].view(complex)[:, 0]  # east + i north
     read = ~np.isnan(fixes)
     sound = read & ~(log.by_position(estimates.rows["verdicts"][:, :2]) & REJECTED).any(axis=1)
-    firsts, sound_firsts = (np.append(np.flatnonzero(each), len(log)) for each in (read, sound))
-    firsts, sound_firsts = (each[each.searchsorted(log.bounds[:-1])] for each in (firsts, sound_firsts))
+    firsts, sound_firsts = _first_from(log.bounds[:-1], read), _first_from(log.bounds[:-1], sound)
     moved = (firsts < sound_firsts) & (sound_firsts < log.bounds[1:])
     if not moved.any():
         return log
     origins = np.where(moved, fixes[np.where(moved, sound_firsts, 0)], 0.0)
-    shifts = np.repeat(origins, np.diff(log.bounds))
-    readings, pairs = log.readings.copied().block(), shifts.view(float).reshape(-1, 2)
+    readings = log.readings.copied().block()
+    pairs = np.repeat(origins, np.diff(log.bounds)).view(float).reshape(-1, 2)
     readings[:, :2] -= pairs
     estimates.rows["mean"][:, :2] -= log.by_number(pairs)
     if estimates.ends is not None:  # from which a forecast starts
         beliefs = getattr(estimates.ends, "beliefs", estimates.ends)  # a switching model has one for each mode
         by_series = beliefs.means.reshape(log.series_count, -1, beliefs.means.shape[1])
         by_series[:, :, :2] -= origins.view(float).reshape(-1, 1, 2)
-    labels = replace(log.labels, ground=replace(ground, points=ground.points - shifts))
+    labels = replace(log.labels, ground=ground.counted_from(origins))
     return replace(log.with_readings(readings), labels=labels)
+
+
+def _first_from(starts: Indices, chosen: Mask) -> Indices:
+    """The first chosen position at or after each start, or else the end."""
+    openings = np.append(np.flatnonzero(chosen[1:] > chosen[:-1]) + 1, len(chosen))
+    return np.where(chosen[starts], starts, openings[openings.searchsorted(starts)])
 
 
 def on_the_globe(estimates: Estimates, log: Log) -> Estimates:
@@ -48,11 +53,15 @@ def on_the_globe(estimates: Estimates, log: Log) -> Estimates:
     if ground is None:
         return estimates
     mean, cov = estimates.rows["mean"], estimates.rows["cov"]
-    degrees, angles = map(log.by_number, ground.locate(log.by_position(mean[:, :2].view(complex)[:, 0])))
-    degrees[np.isinf(cov[:, 0, 0] + cov[:, 1, 1])] = np.nan
-    for start in range(0, len(cov), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        turn_to_north(mean[rows], cov[rows], angles[rows], log.readings.width)
+    degrees = np.empty((len(log), 2))
+    for positions, beneath in ground.grounds():
+        rows = log.numbers(positions)
+        means, covs = mean[rows], cov[rows]
+        located, angles = beneath.locate(means[:, :2].view(complex)[:, 0])
+        located[np.isinf(covs[:, 0, 0] + covs[:, 1, 1])] = np.nan
+        for some in (slice(start, start + _BLOCK) for start in range(0, len(covs), _BLOCK)):
+            turn_to_north(means[some], covs[some], angles[some], log.readings.width)
+        degrees[rows], mean[rows], cov[rows] = located, means, covs
     return estimates._replace(rows={**estimates.rows, "degrees": degrees})
 
 

@@ -141,7 +141,7 @@ class GeographicStepper(Stepper):
             blank[:] = True
         elif not blank.all():
             fix = Places(*np.where(blank[:, None], ground.anchors if ground else 0.0, np.radians(values[:2, None])))
-            ground = _rolled_to(fix, ground or Ground((), fix, np.zeros(1, complex), np.zeros(1)))
+            ground = _rolled_to(fix, ground or Ground(fix, np.zeros(1, complex), np.zeros(1)))
             values[:2] = ground.points.view(float)
         values[:2][blank[::-1]] = math.nan
         rejected = super().take(values, interval, time, keywords)
@@ -168,14 +168,14 @@ class GeographicStepper(Stepper):
         ground = None
         if entry["ground"] is not None:
             latitude, longitude, east, north, turn = finite_array(entry["ground"], "ground")[:, None]
-            ground = Ground((), Places(latitude, longitude), east + 1j * north, turn)
+            ground = Ground(Places(latitude, longitude), east + 1j * north, turn)
         super().from_dict(entry)
         self.ground = ground
 
 
 def _rolled_to(fix: Places, ground: Ground) -> Ground:
     way, turn = offset(ground.anchors, fix)
-    return Ground((), fix, ground.points + way * np.exp(1j * ground.turns), ground.turns + turn)
+    return Ground(fix, ground.points + way * np.exp(1j * ground.turns), ground.turns + turn)
 
 
 class _Moment(NamedTuple):

@@ -114,6 +114,6 @@ def without_first_rows(ahead: Log, past: Log) -> tuple[Log, Indices | slice]:
     kept = np.arange(len(ahead)).reshape(series, -1)[:, 1:].ravel()
     log = ahead.excerpt(kept, steps * np.arange(series + 1))
     shape = (series, steps) if len(past.labels.shape) == 2 else log.labels.shape
-    ground = past.labels.ground and past.labels.ground.at(np.repeat(past.lasts, steps))
+    ground = past.labels.ground and past.labels.ground.staying(steps)
     log = replace(log, clock=past.clock and log.clock, labels=replace(log.labels, shape=shape, ground=ground))
     return log, kept if series > 1 else slice(1, None)

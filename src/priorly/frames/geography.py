@@ -4,7 +4,7 @@ The globe is rolled along each series' own path, as a ball is over a table. Near
 and a shortest route becomes a straight line, wherever on Earth it goes. East and north make one complex number.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from priorly import tasks
 from priorly.aliases import Floats, Indices
 from priorly.errors import InputError
-from priorly.frames.logs import Columns, Log
+from priorly.frames.logs import NO_COLUMNS, Columns, Log
 from priorly.frames.roles import LATITUDE, LONGITUDE, PLANE, is_named
 
 Complexes = NDArray[np.complex128]
 
 _RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 0.00669437999014  # WGS 84
-_BLOCK = 1 << 13
+_BLOCK, _BLOCKS_AT_ONCE = 1 << 13, 4
 _MOST_DOUBT = 1.0  # metres by which the guess at a missing coordinate may move the one that was read
 _SHORTEST_LEAP, _LEAP_FACTOR = 1000.0, 30.0  # metres, and times the usual step. A shorter loop turns the map by 3e-8.
 _MOST_LEAPS, _LONGEST_STRAY = 256, 32  # in an excursion, and fixes in one that starts or ends a series
@@ -39,16 +39,19 @@ class Places(NamedTuple):
 
 @dataclass(frozen=True)
 class Ground:
-    """For each of a log's positions, a point on the path that ties the plane to the globe."""
+    """Some points on the path that tie the plane to the globe."""
 
-    names: tuple[str, ...]  # of the two columns of degrees
     anchors: Places
     points: Complexes  # where the anchors are on the plane
     turns: Floats  # the angle on the plane of true east at the anchors
-    zeros: int = 0  # how many fixes at 0, 0 were taken as blank
 
     def at(self, rows: Indices | slice) -> Self:
-        return type(self)(self.names, self.anchors.at(rows), self.points[rows], self.turns[rows], self.zeros)
+        return type(self)(self.anchors.at(rows), self.points[rows], self.turns[rows])
+
+    def place(self, fixes: Places) -> Complexes:
+        """For a fix near each anchor: where it is on the plane."""
+        (ways,) = _in_blocks(lambda rows: offset(self.anchors.at(rows), fixes.at(rows))[:1], len(self.points))
+        return self.points + ways * np.exp(1j * self.turns)
 
     def locate(self, points: Complexes) -> tuple[Floats, Floats]:
         """For a point near each anchor: its degrees as (points, 2), and the angle on the plane of true east there."""
@@ -72,6 +75,56 @@ class Ground:
         return degrees, self.turns + np.nan_to_num(turns)
 
 
+@dataclass(frozen=True)
+class Course:
+    """The anchor at each of a log's positions. The rest of its `Ground` takes more memory, so it is worked out anew."""
+
+    names: tuple[str, ...]  # of the two columns of degrees
+    anchors: Places
+    bounds: Indices  # of the series, as in a `Log`
+    firsts: Ground  # at each series' first position
+    lasts: Ground
+    zeros: int  # how many fixes at 0, 0 were taken as blank
+
+    def grounds(self) -> Iterator[tuple[slice, Ground]]:
+        """Roll the globe along it, and give the ground at some positions at a time."""
+        count, length = int(self.bounds[-1]), _BLOCKS_AT_ONCE * _BLOCK
+        latest = self.firsts.at(slice(1))
+        for start in range(0, count, length):
+            rows = slice(start, min(start + length, count))
+            ground = self._rolled(rows, latest)
+            latest = ground.at(slice(-1, None))
+            yield rows, ground
+
+    def _rolled(self, rows: slice, latest: Ground) -> Ground:
+        """The `latest` ground is at the position before these, from which a series that is under way carries on."""
+        positions, anchors = np.arange(rows.start, rows.stop), self.anchors.at(rows)
+        series = self.bounds.searchsorted(positions, "right") - 1
+        first = self.bounds[series]
+        before = self.anchors.at(np.maximum(positions - 1, first))
+        ways, turns = _in_blocks(lambda some: offset(before.at(some), anchors.at(some)), len(positions))
+        under_way, opening = first < rows.start, np.maximum(first - rows.start, 0)
+
+        def summed(steps: np.ndarray, at_first: np.ndarray, at_latest: np.ndarray) -> np.ndarray:
+            sums = steps.cumsum()
+            return np.where(under_way, sums + at_latest, sums - sums[opening] + at_first[series])
+
+        angles = summed(turns, self.firsts.turns, latest.turns)
+        points = summed(ways * np.exp(1j * (angles - turns)), self.firsts.points, latest.points)
+        return Ground(anchors, points, angles)
+
+    def counted_from(self, origins: Complexes) -> Self:
+        """With each series' plane moved so that this point of it becomes 0."""
+        firsts, lasts = (replace(each, points=each.points - origins) for each in (self.firsts, self.lasts))
+        return replace(self, firsts=firsts, lasts=lasts)
+
+    def staying(self, steps: int) -> Self:
+        """For so many future rows of each series, all at its last anchor."""
+        series = np.arange(len(self.bounds))
+        anchors = self.lasts.anchors.at(np.repeat(series[:-1], steps))
+        return replace(self, anchors=anchors, bounds=steps * series, firsts=self.lasts)
+
+
 def unrolled(log: Log) -> Log:
     """A log of latitude and longitude, as one of metres `east` and `north` of each series' first fix.
 
@@ -87,19 +140,15 @@ def unrolled(log: Log) -> Log:
     read = np.flatnonzero(~np.isnan(degrees[:, 0] + degrees[:, 1]))
     if not len(read):
         raise InputError(f"no series has readings of both {names[0]!r} and {names[1]!r}")
-    bounds, readings = read.searchsorted(log.bounds), np.full((len(log), 2), np.nan)
-    ground, readings.view(complex)[read, 0] = _rolled(names, Places(*np.radians(degrees[read].T, order="C")), bounds)
-    if len(read) < len(log):
-        latest = read.searchsorted(np.arange(len(log)), "right") - 1
-        ground = ground.at(np.maximum(latest, bounds[log.series_at()]).clip(max=len(read) - 1))
+    fixes = Places(*np.radians(degrees.T, order="C"))
+    course, readings, turns = _unroll(names, fixes, read, log, zeros)
     readings[blank[:, ::-1]] = np.nan
-    turned = ground.turns[halves]  # the further the map has turned from north, the more a guess would be felt
+    turned = turns[halves]  # the further the map has turned from north, the more a guess would be felt
     readings[halves[(np.abs(np.sin(turned)) * doubts > _MOST_DOUBT) | (np.cos(turned) < 0.99)]] = np.nan
-    ground.points[np.repeat(np.diff(bounds) == 0, np.diff(log.bounds))] = np.nan  # a series without a fix is nowhere
     readings = np.hstack([readings, given[:, 2:]]) if given.shape[1] > 2 else readings
     measures = *PLANE, *(log.labels.measures or ())[2:]
-    labels = replace(log.labels, measures=measures, ground=replace(ground, zeros=zeros))
-    return replace(log, readings=Columns(readings), labels=labels)
+    labels = replace(log.labels, measures=measures, ground=course)
+    return replace(replace(log, readings=NO_COLUMNS).owned(), readings=Columns(readings), labels=labels)
 
 
 def check_degrees(names: Sequence[str], degrees: Floats, number: Callable[[int], Any] = lambda _: None) -> None:
@@ -121,26 +170,32 @@ def _without_null_island(degrees: Floats) -> tuple[Floats, int]:
     return (degrees, 0) if near else (np.where(zeros[:, None], np.nan, degrees), int(zeros.sum()))
 
 
-def _rolled(names: tuple[str, ...], fixes: Places, bounds: Indices) -> tuple[Ground, Complexes]:
-    """The ground beneath each fix, and where that fix is on the plane. `bounds` divides them into series."""
-    count = len(fixes.latitude)
+def _unroll(
+    names: tuple[str, ...], fixes: Places, read: Indices, log: Log, zeros: int
+) -> tuple[Course, Floats, Floats]:
+    """The course, and at each position the fix's east and north and the angle of east. Those `read` have a fix."""
+    bounds = read.searchsorted(log.bounds)
+    anchors = _anchors(fixes.at(read), bounds)
+    if len(read) < len(log):
+        latest = read.searchsorted(np.arange(len(log)), "right") - 1
+        anchors = anchors.at(np.maximum(latest, bounds[log.series_at()]).clip(max=len(read) - 1))
+    opening = anchors.at(log.bounds[:-1])
+    ways = offset(opening, fixes.at(read[bounds[:-1].clip(max=len(read) - 1)]))[0]
+    ways[np.diff(bounds) == 0] = np.nan  # a series without a fix is nowhere
+    firsts = Ground(opening, -ways, np.zeros(len(ways)))
+    course = Course(names, anchors, log.bounds, firsts, firsts, zeros)
+    points, turns, readings = np.empty(len(log), complex), np.empty(len(log)), np.empty((len(log), 2))
+    for rows, ground in course.grounds():
+        points[rows], turns[rows] = ground.points, ground.turns
+        readings.view(complex)[rows, 0] = ground.place(fixes.at(rows))
+    return replace(course, lasts=Ground(anchors, points, turns).at(log.lasts)), readings, turns
+
+
+def _anchors(fixes: Places, bounds: Indices) -> Places:
+    """A point on the path near each fix. `bounds` divides them into series."""
     first, ends = (np.repeat(each, np.diff(bounds)) for each in (bounds[:-1], bounds[1:]))
-    course = _without_strays(fixes, bounds)
-    anchors = Places(*_in_blocks(lambda rows: _steadied(course, rows.start, first[rows], ends[rows] - 1), count))
-
-    def stepped(rows: slice) -> tuple[Complexes, Floats]:
-        before = np.maximum(np.arange(rows.start, rows.stop) - 1, first[rows])
-        return offset(anchors.at(before), anchors.at(rows))
-
-    points, turns = _in_blocks(stepped, count)
-    angles = _within_series(turns, first)
-    points *= np.exp(1j * (angles - turns))
-    points = _within_series(points, first)
-    (on_plane,) = _in_blocks(
-        lambda rows: [points[rows] + offset(anchors.at(rows), fixes.at(rows))[0] * np.exp(1j * angles[rows])], count
-    )
-    origins = on_plane[first]
-    return Ground(names, anchors, points - origins, angles), on_plane - origins
+    path = _without_strays(fixes, bounds)
+    return Places(*_in_blocks(lambda rows: _steadied(path, rows.start, first[rows], ends[rows] - 1), len(first)))
 
 
 def _without_strays(fixes: Places, bounds: Indices) -> Places:
@@ -216,11 +271,6 @@ def looks_like_degrees(log: Log) -> tuple[str, ...]:
         named = [(i, name) for i, name in enumerate(log.labels.measures or ()) if is_named(pattern, name)]
         found += [name for i, name in named[:1] if not (np.abs(log.readings.column(i)) > limit).any()]
     return tuple(found) if len(found) == 2 else ()
-
-
-def _within_series(values: np.ndarray, first: Indices) -> np.ndarray:
-    sums = values.cumsum()
-    return sums - sums[first]
 
 
 def _steadied(fixes: Places, at: int, first: Indices, last: Indices) -> Places:

@@ -58,7 +58,7 @@ class Labels:
     symbols: tuple[Any, ...] | None = None  # where readings are labels, the one that each number stands for
     increments: tuple[int, ...] = ()  # the places among the inputs of those that came as increments
     as_rates: bool = False  # the model takes each of those over the length of its step
-    ground: Any = None  # for readings that came in degrees, the `Ground` that they were unrolled from
+    ground: Any = None  # for readings that came in degrees, the `Course` that they were unrolled along
     settings: tuple[str, ...] = ()  # the columns in `Log.settings`, where sensors take them by name
     step: float = 1.0  # the time from one row to the next, where there is no clock
     regressors: tuple[str, ...] = ()  # the columns in `Log.settings`, where they are those of a regression
