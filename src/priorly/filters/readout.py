@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -250,9 +251,14 @@ class Readout(Summarised):
     def _own_columns(self) -> dict[str, Floats]:
         return self._model.state_columns(self._state.mean[None], self._state.cov[None]) if self.names else {}
 
+    @cached_property
+    def _has_own_columns(self) -> bool:
+        return bool(self._own_columns())
+
     def _state_cells(self, mean: Floats, cov: Floats) -> list[float]:
-        own = self._model.state_columns(mean[None], cov[None])
-        return [column.item() for column in own.values()] if own else _moment_cells(mean, cov.diagonal())
+        if self._has_own_columns:
+            return [column.item() for column in self._model.state_columns(mean[None], cov[None]).values()]
+        return _moment_cells(mean, cov)
 
     def _probability_cells(self, probabilities: Floats) -> list[Any]:
         return [cell.item() for _, cell in self._model.probability_columns(probabilities)]
@@ -268,17 +274,18 @@ class Readout(Summarised):
         return Summary("Tracker", facts, table, self.concerns)
 
 
-def _moment_cells(means: Floats, variances: Floats) -> list[float]:
+def _moment_cells(mean: Floats, cov: Floats) -> list[float]:
     cells: list[float] = []
-    for mean, variance in zip(means.tolist(), variances.tolist(), strict=True):
-        cells += math.nan if variance == math.inf else mean, math.sqrt(variance)
+    for state, value in enumerate(mean.tolist()):
+        variance = cov.item(state, state)
+        cells += math.nan if variance == math.inf else value, math.sqrt(variance)
     return cells
 
 
 def _located_cells(degrees: Floats, mean: Floats, cov: Floats) -> list[float]:
-    return [*degrees.tolist(), *_moment_cells(mean, cov.diagonal())]
+    return [*degrees.tolist(), *_moment_cells(mean, cov)]
 
 
 def _signal_cells(means: Floats, variances: Floats, signals: Collection[int]) -> list[float]:
     """Of some measures, from the only row of `Method.signal`."""
-    return _moment_cells(means[0, list(signals)], variances[0, list(signals)])
+    return _moment_cells(means[0, list(signals)], np.diag(variances[0, list(signals)]))

@@ -206,13 +206,16 @@ class Tracker(Readout):
     def _vector(self, reading: Any) -> Floats:
         """A reading as an array. Its values are left for the state to check, which a kernel does at no cost."""
         scratch = self._scratch
+        if isinstance(reading, float) and self._as_it_is and len(scratch) == 1:
+            scratch[0] = reading
+            return scratch
         if isinstance(reading, Mapping):
             values = self._by_name(reading)
             reading = values[0] if self._model.reads_labels else values
         if self._as_it_is is None:
             return self._state.code(reading)  # type: ignore[attr-defined]  # only a discrete model reads labels
-        if reading is None or (isinstance(reading, float) and len(scratch) == 1):
-            scratch[:] = math.nan if reading is None else reading
+        if reading is None:
+            scratch[:] = math.nan
         elif type(reading) in (list, tuple) and len(reading) == len(scratch):
             try:
                 scratch[:] = reading

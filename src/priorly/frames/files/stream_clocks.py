@@ -1,7 +1,7 @@
 """A stream's clocks that roll over, by the rules of a file's (`rollovers.py`) as far as the rows so far show them."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from priorly.frames.files.stream_cells import Time
 from priorly.frames.notices import say
@@ -11,7 +11,8 @@ from priorly.frames.times import Instant, Stamp
 _DAY = DAY * 10**9  # nanoseconds
 
 
-class _Tick(NamedTuple):
+@dataclass(slots=True)
+class _Tick:
     """A row's time as it was written, the step to it, and the periods that are added to it."""
 
     time: Instant
