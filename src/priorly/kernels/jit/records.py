@@ -71,7 +71,7 @@ def allocate(dtype: np.dtype[np.void], like: Buffer | None = None) -> Buffer:
     memory = memory[start : start + dtype.itemsize]
     if like is not None:
         _copy_bytes(memory, like.view(np.uint8))  # many times faster than NumPy's copy of field after field
-    return memory.view(dtype)
+    return np.ndarray(1, dtype, memory)  # `view` would first go through all the fields
 
 
 def _copy_bytes(zeroed: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
