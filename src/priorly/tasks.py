@@ -111,6 +111,8 @@ def crew() -> Iterator[Callable[[Callable[[Item], Result], Sequence[Item]], list
     """An `in_parallel` for many short jobs of an item for each core. Its threads last, and the caller's works too."""
 
     def spread(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if cores() == 1:
+            return [function(item) for item in items]
         futures = [pool.submit(function, item) for item in items[1:]]
         return [function(items[0]), *[future.result() for future in futures]]
 

@@ -1,6 +1,7 @@
 """The interacting multiple model (IMM) filter and its smoother, for a switching model."""
 
 import math
+import operator
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -106,12 +107,13 @@ class IMM(Method[BoundModes]):
         for k in range(len(checkpoints), len(parts)):
             sweep(state.forward, k, share=_FILTERS_SHARE)
         ahead = self.start(run.gate, run) if checkpoints else state
-        for k in reversed(range(len(parts))):
-            jobs = [partial(sweep, state.backward, k, backwards=True, share=1 - _FILTERS_SHARE)]
-            if 0 < k <= len(checkpoints):
-                ahead.restore(checkpoints.pop())
-                jobs.append(partial(sweep, ahead.forward, k - 1))
-            tasks.together(*jobs)
+        with tasks.crew() as spread:
+            for k in reversed(range(len(parts))):
+                jobs = [partial(sweep, state.backward, k, backwards=True, share=1 - _FILTERS_SHARE)]
+                if 0 < k <= len(checkpoints):
+                    ahead.restore(checkpoints.pop())
+                    jobs.append(partial(sweep, ahead.forward, k - 1))
+                spread(operator.call, jobs)
 
     def details(self, log: Log, found: Estimates, smooth: bool, after: Estimates | None) -> Beliefs:
         """A forecast's beliefs mode by mode, since the modes part ways when no reading holds them together."""
