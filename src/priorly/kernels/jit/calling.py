@@ -58,11 +58,13 @@ def address_entry(code: Code) -> Code:
 
 
 def unboxing(context: BaseContext, arguments: Sequence[types.Type]) -> Code:
-    """A function from Python's tuple of arguments to their values. It is assembled while the kernel is translated."""
+    """A function that unboxes Python's tuple of arguments. It is assembled while its kernel is translated."""
     kind = types.Tuple(arguments)
-    function = ir.Function(Module(), ir.FunctionType(context.get_value_type(kind), [BYTE_POINTER]), OWN)
+    parameters = BYTE_POINTER, context.get_value_type(kind).as_pointer()
+    function = ir.Function(Module(), ir.FunctionType(ir.VoidType(), parameters), OWN)
     builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(_unboxed(context.get_python_api(builder), kind, function.args[0]))
+    _unbox(context.get_python_api(builder), kind, *function.args)
+    builder.ret_void()
     return Code("unboxing", function)
 
 
@@ -71,27 +73,27 @@ def python_entry(context: BaseContext, unbox: Code, code: Code, result: types.Ty
     function = ir.Function(Module(), ir.FunctionType(BYTE_POINTER, [BYTE_POINTER] * 3), OWN)
     builder = ir.IRBuilder(function.append_basic_block())
     api = context.get_python_api(builder)
-    values = cgutils.unpack_tuple(builder, unbox.call(builder, [function.args[1]]))
+    arguments = builder.alloca(unbox.function_type.args[1].pointee)
+    unbox.call(builder, [function.args[1], arguments])
     with builder.if_then(api.c_api_error()):
         builder.ret(api.get_null_object())
     thread = api.save_thread()
-    returned = code.call(builder, values)
+    returned = code.call(builder, cgutils.unpack_tuple(builder, builder.load(arguments)))
     api.restore_thread(thread)
     builder.ret(api.from_native_value(result, returned))
     return Code("entry", function)
 
 
-def _unboxed(api: PythonAPI, kind: types.Type, given: ir.Value) -> ir.Value:
-    """A Python object as a value. Arrays and tuples are taken on trust, and what is no number sets Python's error."""
-    context, builder = api.context, api.builder
+def _unbox(api: PythonAPI, kind: types.Type, given: ir.Value, place: ir.Value) -> None:
+    """Write a Python object's value. Arrays and tuples are taken on trust, and a bad number sets Python's error."""
+    builder = api.builder
     if isinstance(kind, types.BaseTuple):
-        members = [_unboxed(api, member, api.tuple_getitem(given, place)) for place, member in enumerate(kind)]
-        return context.make_tuple(builder, kind, members)
-    if isinstance(kind, types.Array):
-        array = cgutils.alloca_once(builder, context.get_value_type(kind))
-        api.numba_array_adaptor(given, builder.bitcast(array, BYTE_POINTER))
-        return builder.load(array)
-    return api.to_native_value(kind, given).value
+        for index, member in enumerate(kind):
+            _unbox(api, member, api.tuple_getitem(given, index), cgutils.gep_inbounds(builder, place, 0, index))
+    elif isinstance(kind, types.Array):
+        api.numba_array_adaptor(given, builder.bitcast(place, BYTE_POINTER))
+    else:
+        builder.store(api.to_native_value(kind, given).value, place)
 
 
 def python_function(address: int, like: Callable[..., object]) -> Callable[..., object]:

@@ -33,6 +33,7 @@ Result = TypeVar("Result")
 _NUMBERS = {int: types.int64, float: types.float64, bool: types.boolean}
 _SIZE_FIELDS = ("states", "measures", "input_count", "regressors")
 _CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400  # NumPy's flags
+_from_dtype = cache(numba.from_dtype)  # groups of uneven length bring a new form with each piece
 
 
 class AxisSizes(dict[str, int]):
@@ -64,8 +65,7 @@ class Kernel(Generic[Arguments, Result]):
         return self._admitted(_forms(arguments))
 
     def _admit(self, forms: tuple[Any, ...]) -> Callable[Arguments, Result]:
-        hints, sizes = get_type_hints(self._function, include_extras=True), AxisSizes()
-        del hints["return"]
+        hints, sizes = _hints(self._function), AxisSizes()
         signature = tuple(
             _checked_type(hint, form, f"{self._function.__name__}: {name}", sizes, written=False)
             for (name, hint), form in zip(hints.items(), forms, strict=True)
@@ -90,6 +90,12 @@ def address(function: Callable[..., int], *records: np.dtype[np.void]) -> int:
 @cache
 def _machine_code(function: Callable[Arguments, Result], signature: tuple[Any, ...]) -> Callable[Arguments, Result]:
     return compiled(function, *signature)
+
+
+@cache
+def _hints(annotated: object) -> dict[str, Any]:
+    """Those of a function's parameters, or of a named tuple's fields."""
+    return {name: hint for name, hint in get_type_hints(annotated, include_extras=True).items() if name != "return"}
 
 
 def _forms(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -138,7 +144,7 @@ def _checked_type(hint: Any, form: Any, place: str, sizes: AxisSizes, written: b
     if form is None:
         raise TypeError(f"{place} must be an array or a tuple of arrays")
     if hasattr(kind, "_fields"):
-        fields = zip(get_type_hints(kind, include_extras=True).items(), form, strict=True)
+        fields = zip(_hints(kind).items(), form, strict=True)
         members = [_checked_type(own, part, f"{place}.{name}", sizes, written) for (name, own), part in fields]
         return types.BaseTuple.from_types(members, kind)
 
@@ -158,4 +164,4 @@ def _checked_type(hint: Any, form: Any, place: str, sizes: AxisSizes, written: b
             name = place.rpartition(".")[0] + axis if axis.startswith(".") else axis
             if axis != "_" and sizes.setdefault(name, int(axis) if axis.isdigit() else size) != size:
                 raise ValueError(f"{place} has {size} {axis.lstrip('.')}, but the other arguments have {sizes[name]}")
-    return types.Array(numba.from_dtype(dtype), len(axes), "A" if STRIDED in notes else "C", readonly=not written)
+    return types.Array(_from_dtype(dtype), len(axes), "A" if STRIDED in notes else "C", readonly=not written)
