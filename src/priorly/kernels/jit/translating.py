@@ -96,6 +96,16 @@ class _Interpreter(interpreter.Interpreter):
 
 
 class _Inference(typeinfer.TypeInferer):
+    def propagate(self) -> None:
+        """Numba repeats every constraint to see that no type changes. Only a loop's phi nodes can change one."""
+        errors = self.constraints.propagate(self)
+        found = self.get_state_token()
+        for constraint in self.constraints.constraints:
+            if isinstance(constraint, typeinfer.Propagate):
+                constraint(self)
+        if errors or any(kind is None for kind in found) or self.get_state_token() != found:
+            super().propagate()
+
     def typeof_global(self, statement: ir.Assign, target: ir.Var, value: ir.Global) -> None:
         """Numba would first try a function as a literal, which fails by an exception."""
         if isinstance(kind := self.resolve_value_type(statement, value.value), FunctionType):
