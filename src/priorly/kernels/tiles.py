@@ -137,6 +137,14 @@ def mirror(matrix: Floats, size: int) -> None:
                 matrix[column, row] = matrix[row, column]
 
 
+@inlined
+def add_lower(target: Floats, source: Floats, size: int) -> None:
+    """target += source, in the strips that hold the lower triangle."""
+    for i in range(size):
+        for j in range(0, i + 1, PACKET):
+            packet(target[i], j)[:] += packet(source[i], j)
+
+
 @called
 def scale_rows(target: Floats, scales: Floats, source: Floats, rows: int) -> None:
     """target = diag(scales) source."""

@@ -90,4 +90,4 @@ def _blas(name: str, options: str) -> Callable[..., None]:
 
 
 syrk = _blas("dsyrk", "UN")  # C <- alpha A A' + beta C, in the upper triangle
-trmm = _blas("dtrmm", "RUNU")  # B <- alpha B A, for a unit upper triangular A
+trmm = _blas("dtrmm", "RUNN")  # B <- alpha B A, for an upper triangular A

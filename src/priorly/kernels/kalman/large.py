@@ -28,23 +28,27 @@ def is_large(work: Workspace) -> bool:
 
 @called
 def _predict(work: Workspace, p: Floats) -> None:
-    """The lower triangle of P = W D W' + Q, with W = F U left in `work.w`, and P's diagonal in `large.diagonal`."""
-    belief, large, states = work.belief, work.large, work.states
-    copy_first(p, work.motion.cov, states)
-    if tiles.suits_blas(p, large.threaded) and tiles.is_dense(work.motion.transition, states):
+    """The lower triangle of P = W Dw W' + Q, with W left in `work.w`, and P's diagonal in `large.diagonal`.
+
+    W = F U and Dw = D. For BLAS, whose threads gain most if nothing comes between its calls, W = F U √D and Dw = I.
+    """
+    belief, motion, large, states = work.belief, work.motion, work.large, work.states
+    if tiles.suits_blas(p, large.threaded) and tiles.is_dense(motion.transition, states):
         width = width_of(p)
-        copy_first(work.w, work.motion.transition, states)
-        trmm(states, states, 1.0, belief.u, width, work.w, width)
         for j in range(states):
-            large.a[j] = math.sqrt(belief.d[j]) * work.w[j]
-        syrk(states, states, 1.0, large.a, width, 1.0, p, width)
+            large.a[j], work.w[j], work.w_weights[j] = math.sqrt(belief.d[j]) * belief.u[j], motion.transition[j], 1.0
+        trmm(states, states, 1.0, large.a, width, work.w, width)
+        syrk(states, states, 1.0, work.w, width, 0.0, p, width)
+        tiles.add_lower(p, motion.cov, states)
     else:
+        copy_first(p, motion.cov, states)
+        copy_first(work.w_weights, belief.d, states)
         tiles.transpose(large.a, belief.u, states, states)
-        tiles.multiply(work.w, large.a, work.motion.transition, states, states, WHOLE, False, large.spans)
+        tiles.multiply(work.w, large.a, motion.transition, states, states, WHOLE, False, large.spans)
         tiles.scale_rows(large.a, belief.d, work.w, states)
         tiles.multiply(p, work.w, large.a, states, states, LOWER, True, large.spans)
     for j in range(states):
-        work.w_weights[j], large.diagonal[j] = belief.d[j], p[j, j]
+        large.diagonal[j] = p[j, j]
 
 
 @called
