@@ -58,6 +58,13 @@ def test_overdispersed_bins_are_a_concern():
     assert "overdispersed" in pr.fit_curve("a + b*x", X, counts, noise=pr.Poisson).concerns[0]
 
 
+def test_the_noises_entries_are_not_taken_for_a_curves_constants():
+    y = spoilt_line()
+    fit = pr.fit_curve("a + b*(x - 10)/4", X, y, fixed={"df": 3}, noise=pr.StudentT)
+    best, _ = maximum(lambda a, b, scale: stats.t.logpdf(y, 3, a + b * (X - 10) / 4, scale), [7, 2, 0.3])
+    assert [*fit.params.values(), fit.noise["scale"]] == approx(best, rel=1e-3)
+
+
 @pytest.mark.parametrize("unit", [1, 1e9, 1e-9])
 def test_outliers_leave_a_line_alone(unit):
     y = spoilt_line()

@@ -176,7 +176,7 @@ class TracedCurve(CurveFunction):
 
     def with_jacobian(self, x: Sequence[Floats], params: Params, sizes: Indices | None = None) -> Floats:
         rows = np.empty((len(params) + 1, len(x[0])))
-        for k, row in enumerate(self._with_jacobian([*x, *_by_point(params, sizes)])):
+        for k, row in zip(range(len(rows)), self._with_jacobian([*x, *_by_point(params, sizes)]), strict=True):
             rows[k] = row
         if rows.size and not dasum(rows.ravel()) < math.inf and np.isfinite(rows[-1]).any():
             return np.where(np.isfinite(rows), rows, super().with_jacobian(x, params, sizes))

@@ -50,7 +50,7 @@ class EntryLayout:
     def params(self, values: Floats) -> Params:
         """The entries by parameter. The numbers are NumPy's, which divide by 0 without an error."""
         if not self.per_group:
-            return list(values)
+            return list(values[: len(self.names)])  # any others are the noise's
         count = len(self.groups)
         return [values[at : at + count] if k in self.per_group else values[at] for k, at in enumerate(self._firsts)]
 
