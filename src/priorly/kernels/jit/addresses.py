@@ -11,7 +11,7 @@ from priorly.aliases import Floats
 from priorly.kernels.jit.calling import ADDRESS_ARGUMENTS, EVALUATOR
 from priorly.kernels.jit.intrinsics import intrinsic
 from priorly.kernels.jit.simd import ViewType
-from priorly.kernels.jit.vectors import DOUBLE, INDEX, WORD, Intrinsic, advance, call_llvm, lowering
+from priorly.kernels.jit.vectors import DOUBLE, INDEX, WORD, Intrinsic, advance, call_named, lowering
 
 
 @intrinsic
@@ -65,7 +65,7 @@ _KEEP_CLOSE, _DATA_CACHE = INDEX(3), INDEX(1)  # the last arguments of llvm.pref
 
 def _prefetch(writes: bool) -> Callable[[Floats], None]:
     def emit(builder: ir.IRBuilder, pointer: ir.Value) -> None:
-        call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, INDEX(int(writes)), _KEEP_CLOSE, _DATA_CACHE)
+        call_named(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INDEX(int(writes)), _KEEP_CLOSE, _DATA_CACHE)
 
     return intrinsic(lambda typing, view: (types.none(view), lowering(emit)))
 

@@ -18,7 +18,7 @@ from numba.core.typing import Context, Signature
 from numba.extending import models, register_model
 
 from priorly.kernels.jit.intrinsics import LOWERINGS, define
-from priorly.kernels.jit.vectors import DOUBLE, WORD, Intrinsic, Values, advance, array_field, lowering
+from priorly.kernels.jit.vectors import DOUBLE, WORD, Intrinsic, Values, advance, array_field, call_named, lowering
 
 _NO_OVERFLOW = ("nsw",)
 _UNCHANGED = lowering(lambda builder, value: value)
@@ -189,8 +189,7 @@ def _of_floats(name: str, typing: Context, *numbers: types.Type) -> Intrinsic:
     """The function of this name in LLVM or in C's library."""
 
     def emit(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
-        kind = ir.FunctionType(DOUBLE, [DOUBLE] * len(values))
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+        return call_named(builder, name, DOUBLE, *values)
 
     return types.float64(*[types.float64] * len(numbers)), lowering(emit)
 

@@ -15,6 +15,7 @@ from queue import SimpleQueue
 
 import llvmlite.binding as llvm
 from llvmlite import ir
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 OWN = "priorly.own"  # stands for a function's symbol until its text is known
@@ -57,7 +58,7 @@ class Code:
     def call(self, builder: ir.IRBuilder, values: list[ir.Value]) -> ir.Value:
         module = builder.module
         module.callees[self] = None
-        callee = module.globals.get(self.symbol) or ir.Function(module, self.function_type, self.symbol)
+        callee = cgutils.get_or_insert_function(module, self.function_type, self.symbol)
         return builder.call(callee, values)
 
 

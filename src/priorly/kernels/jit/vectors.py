@@ -31,10 +31,10 @@ def lowering(emit: Callable[..., ir.Value]) -> Lowering:
     return lambda context, builder, signature, values: emit(builder, *values)
 
 
-def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    """Call the built-in function `llvm.<name>`."""
+def call_named(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Call the function of this name in LLVM or in C's library."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def advance(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value) -> ir.Value:
@@ -107,7 +107,7 @@ def masked_load(builder: ir.IRBuilder, address: ir.Value, count: ir.Value, lengt
     (limit,) = broadcast(builder, builder.sitofp(count, DOUBLE), length)
     mask = builder.fcmp_ordered("<", vector([float(lane) for lane in range(length)]), limit)
     pointer = builder.bitcast(address, vector.as_pointer())
-    return call_llvm(builder, f"masked.load.v{length}f64", vector, pointer, INDEX(8), mask, vector(None))
+    return call_named(builder, f"llvm.masked.load.v{length}f64", vector, pointer, INDEX(8), mask, vector(None))
 
 
 def store(builder: ir.IRBuilder, address: ir.Value, parts: Values) -> None:
@@ -118,7 +118,7 @@ def store(builder: ir.IRBuilder, address: ir.Value, parts: Values) -> None:
 
 def unary(name: str, builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     """Apply one of LLVM's functions of a number, such as "fabs" or "sqrt", to every lane."""
-    return call_llvm(builder, f"{name}.v{vector.type.count}f64", vector.type, vector)
+    return call_named(builder, f"llvm.{name}.v{vector.type.count}f64", vector.type, vector)
 
 
 def within(builder: ir.IRBuilder, vector: ir.Value, limit: ir.Value) -> ir.Value:
