@@ -31,7 +31,7 @@ from priorly.formulas.numpy_program import BLOCK
 
 _FEW = 600  # points, up to which Householder's QR costs no more than the Gram matrix does
 _MOST_SHIFT_ITERATIONS = 60
-_SHIFT_TOLERANCE = 1e-6  # of a shift, in sds of x, to which the rounding of the slope and of x itself are added
+_SHIFT_TOLERANCE = 1e-7  # of a shift, in sds of x, to which the rounding of the slope and of x itself are added
 _SLACK = 1e-9  # a smaller rise of a point's cost is rounding
 
 
